@@ -1,0 +1,50 @@
+# Needs only Python 3.11+ and make. uv goes into .tools/ unless it is on PATH.
+PYTHON ?= python3
+UV := $(or $(shell command -v uv),.tools/bin/uv)
+BIN := .venv/bin
+READY := .venv/.ready
+
+.PHONY: install demo test test-slow test-browser test-runtimes test-wheel lint proto bench
+
+install: $(READY)
+
+$(READY): pyproject.toml uv.lock | $(UV)
+	$(UV) sync --frozen --python $(PYTHON)
+	@touch $@
+
+.tools/bin/uv:
+	$(PYTHON) scripts/get_uv.py .tools
+
+demo: $(READY)
+	$(BIN)/maptools demo --output build/demo
+
+test: $(READY)
+	$(BIN)/pytest -n auto -m "not slow and not browser and not runtimes and not packaging"
+
+test-slow: $(READY)
+	$(BIN)/pytest -n 2 -m "slow and not runtimes"
+
+test-browser: $(READY)
+	$(BIN)/pytest -m browser
+
+test-runtimes: $(READY)
+	$(BIN)/pytest -m runtimes
+
+test-wheel: $(READY)
+	UV=$(UV) $(BIN)/pytest -m packaging
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/buf lint
+	$(BIN)/buf format --diff --exit-code
+	$(BIN)/python scripts/generate.py --check
+
+proto: $(READY)
+	$(BIN)/buf format --write
+	$(BIN)/python scripts/generate.py
+
+bench: $(READY)
+	$(BIN)/python -m benchmarks.noc

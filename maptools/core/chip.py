@@ -1,0 +1,144 @@
+"""Chips: presets, chip files, defaults and the check that a chip is possible."""
+
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from google.protobuf.message import Message
+
+from maptools.core import limits
+from maptools.core.enums import enum_words
+from maptools.core.errors import ChipError, OptionError, suggest
+from maptools.core.files import StrPath
+from maptools.core.geometry import MeshEdge, PhysicalTile
+from maptools.core.settings import fill_message, read_settings
+from maptools.v1.chip_pb2 import Chip
+from maptools.v1.operator_pb2 import ActivationMode
+
+ChipSource = Chip | StrPath | Mapping[str, Any]
+
+_PRESETS = Path(__file__).parent / "presets"
+
+# Least and greatest value of each field that has bounds.
+_BOUNDS: dict[str, tuple[float, float]] = {
+    "mesh.width": (1, limits.MAX_MESH_SIDE),
+    "mesh.height": (1, limits.MAX_MESH_SIDE),
+    "crossbar.rows": (1, limits.MAX_CROSSBAR_SIDE),
+    "crossbar.cols": (1, limits.MAX_CROSSBAR_SIDE),
+    "streams_per_tile": (1, limits.MAX_STREAMS_PER_TILE),
+    "virtual_channels": (1, limits.MAX_VIRTUAL_CHANNELS),
+    "precision.weight_bits": (2, 8),
+    "precision.activation_bits": (2, 8),
+    "precision.accumulator_bits": (8, 32),
+    "precision.adc_bits": (2, 32),
+    "precision.table_bits": (2, 12),
+    "precision.cell_bits": (1, 8),
+    "analog.programming_noise": (0, 1),
+    "analog.read_noise": (0, 1),
+    "analog.stuck_at_zero": (0, 1),
+    "analog.stuck_at_max": (0, 1),
+    "timing.array_read_seconds": (1e-15, 1),
+    "timing.adc_samples_per_second": (1, 1e18),
+    "timing.link_bits": (1, 2**32 - 1),
+    "timing.link_hertz": (1, 1e18),
+    "costs.adcs.bits": (1, 32),
+}
+_ANY_AMOUNT = (0, math.inf)
+
+
+def preset_names() -> list[str]:
+    """Return the names of the built-in chips."""
+    return sorted(path.stem for path in _PRESETS.glob("*.toml"))
+
+
+def load_chip(source: ChipSource = "default") -> Chip:
+    """Return a whole, checked chip from a preset's name, a file, a dict or a partial message."""
+    given = source if isinstance(source, Chip) else _read_chip(source)
+    chip = _read_chip("default")
+    if not given.name:
+        chip.ClearField("name")
+    # These replace the default whole, where merging would mix the two.
+    for part in ("activations", "crossbar"):
+        if given.HasField(part):
+            chip.ClearField(part)
+    if given.costs.adcs:
+        chip.costs.ClearField("adcs")
+    chip.MergeFrom(given)
+    try:
+        check_chip(chip)
+    except ChipError as error:
+        raise ChipError(f"{_label(source)}: {error}", error.field) from error
+    return chip
+
+
+def _label(source: ChipSource) -> str:
+    return "chip" if isinstance(source, Chip | Mapping) else str(source)
+
+
+def _read_chip(source: StrPath | Mapping[str, Any]) -> Chip:
+    chip = Chip()
+    try:
+        table = source if isinstance(source, Mapping) else read_settings(_find(source))
+    except OptionError as error:
+        raise ChipError(str(error)) from error
+    try:
+        fill_message(chip, table)
+    except OptionError as error:
+        raise ChipError(f"{_label(source)}: {error}", error.field) from error
+    return chip
+
+
+def _find(source: StrPath) -> StrPath:
+    if isinstance(source, str) and source.lower() in preset_names():
+        return _PRESETS / f"{source.lower()}.toml"
+    if not Path(source).suffix and not Path(source).exists():
+        hint = suggest(str(source), preset_names())
+        raise ChipError(f"{source} is neither a chip file nor a preset; {hint}", "chip")
+    return source
+
+
+def check_chip(chip: Chip) -> None:
+    """Refuse an impossible value by name."""
+    _check_bounds(chip.crossbar, "crossbar.")
+    _check_bounds(chip, "")
+    for mode in chip.activations.modes:
+        if mode not in enum_words(ActivationMode.DESCRIPTOR):
+            raise ChipError(f"activations: unknown activation number {mode}", "activations")
+    if chip.analog.stuck_at_zero + chip.analog.stuck_at_max > 1:
+        raise ChipError("analog.stuck_at_zero and stuck_at_max add up to more than 1", "analog")
+    widths = [adc.bits for adc in chip.costs.adcs]
+    if len(set(widths)) < len(widths):
+        raise ChipError("costs.adcs lists one width twice", "costs.adcs")
+    for tile in chip.dead_tiles:
+        _check_on_mesh(chip, PhysicalTile.from_message(tile), "dead_tiles")
+    for link in chip.dead_links:
+        try:
+            ends = MeshEdge.from_message(link)
+        except OptionError as error:
+            raise ChipError(f"dead_links: {error}", "dead_links") from error
+        for end in ends:
+            _check_on_mesh(chip, end, "dead_links")
+
+
+def _check_on_mesh(chip: Chip, tile: PhysicalTile, field: str) -> None:
+    if not chip.HasField("mesh"):
+        raise ChipError(f'{field} needs a mesh; add one such as mesh = "16x16"', field)
+    if tile.x >= chip.mesh.width or tile.y >= chip.mesh.height:
+        size = f"{chip.mesh.width}x{chip.mesh.height}"
+        raise ChipError(f"{field}: {tile} is outside the {size} mesh (count from 0)", field)
+
+
+def _check_bounds(message: Message, prefix: str) -> None:
+    for field in message.DESCRIPTOR.fields:
+        if field.has_presence and not message.HasField(field.name):
+            continue
+        path, value = prefix + field.name, getattr(message, field.name)
+        if field.message_type:
+            for part in value if field.is_repeated else [value]:
+                _check_bounds(part, f"{path}.")
+        elif isinstance(value, int | float):
+            least, most = _BOUNDS.get(path, _ANY_AMOUNT)
+            if not (least <= value <= most and math.isfinite(value)):
+                allowed = "0 or more" if most == math.inf else f"from {least:g} to {most:g}"
+                raise ChipError(f"{path} must be {allowed}, not {value}", path)

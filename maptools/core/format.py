@@ -1,0 +1,37 @@
+"""The format version and the features that this release reads and writes."""
+
+from maptools.core.errors import ArtifactError
+from maptools.v1.mapping_pb2 import FormatVersion, Mapping
+
+FORMAT_VERSION = FormatVersion(major=1, minor=0)
+KNOWN_FEATURES = ("input_dilation", "multi_stream", "quantized")
+
+
+def check_format(mapping: Mapping) -> None:
+    """Refuse a mapping that this release might misread."""
+    major = mapping.format_version.major
+    if not major:
+        raise ArtifactError("it has no format version, so it is not a Maptools artifact")
+    if major != FORMAT_VERSION.major:
+        raise ArtifactError(
+            f"it has format version {major}, and this release reads version "
+            f"{FORMAT_VERSION.major}; upgrade Maptools",
+            "format_version",
+        )
+    for feature in mapping.required_features:
+        if feature not in KNOWN_FEATURES:
+            raise ArtifactError(
+                f"it requires the feature {feature!r}, which this release lacks; upgrade Maptools",
+                "required_features",
+            )
+
+
+def features_used(mapping: Mapping) -> list[str]:
+    """Return what `required_features` must list."""
+    dilations = [op.config.conv.input_dilation for op in mapping.device_graph.operators]
+    used = {
+        "input_dilation": any(max(step.height, step.width) > 1 for step in dilations),
+        "multi_stream": any(len(tile.cast_inputs) > 1 for tile in mapping.ctg.tiles),
+        "quantized": mapping.HasField("quantization"),
+    }
+    return [feature for feature in KNOWN_FEATURES if used[feature]]

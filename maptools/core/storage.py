@@ -1,0 +1,127 @@
+"""Artifact files: binary, JSON and text, with the weights inside or in a file beside them."""
+
+import mmap
+import re
+from pathlib import Path
+
+import numpy as np
+from google.protobuf import json_format, text_format
+from google.protobuf.message import DecodeError
+
+from maptools.core.errors import ArtifactError, MaptoolsError
+from maptools.core.files import StrPath, atomic_write, read_bytes
+from maptools.core.format import check_format
+from maptools.core.params import ModelParams
+from maptools.core.tensors import Array
+from maptools.v1 import tensor_pb2
+from maptools.v1.mapping_pb2 import Mapping
+
+INLINE_LIMIT = 64 * 2**20
+MAX_MESSAGE_BYTES = 2**31 - 1
+TEXT_SUFFIXES = (".json", ".txtpb")
+
+
+def weights_file_name(params: tensor_pb2.ModelParams) -> str:
+    """Return the only name that the weights' file may have, which cannot lead out of a folder."""
+    if not re.fullmatch("[0-9a-f]{64}", params.sha256):
+        raise ArtifactError("params.sha256 is not a SHA-256 digest", "params.sha256")
+    name = f"{params.sha256}.weights"
+    if params.HasField("file_name") and params.file_name != name:
+        raise ArtifactError(
+            f"its weights file must be named {name}, not {params.file_name!r}", "params.file_name"
+        )
+    return name
+
+
+def decode(data: bytes, suffix: str = ".pb") -> Mapping:
+    """Parse an artifact's bytes and check that this release can read it."""
+    if not data:
+        raise ArtifactError("it is empty")
+    mapping = Mapping()
+    try:
+        if suffix == ".json":
+            json_format.Parse(data.decode("utf-8-sig"), mapping)
+        elif suffix == ".txtpb":
+            text_format.Parse(data.decode("utf-8-sig"), mapping)
+        else:
+            mapping.ParseFromString(data)
+    except DecodeError as error:
+        raise ArtifactError("it is truncated, damaged or not a Maptools artifact") from error
+    except (json_format.ParseError, text_format.ParseError, ValueError, RecursionError) as error:
+        raise ArtifactError(f"it is not a Maptools artifact: {str(error)[:300]}") from error
+    check_format(mapping)
+    if not mapping.HasField("params"):
+        raise ArtifactError("it is truncated: its params are missing")
+    return mapping
+
+
+def encode(mapping: Mapping, suffix: str = ".pb") -> bytes:
+    if suffix not in TEXT_SUFFIXES:
+        return mapping.SerializeToString(deterministic=True)
+    known = Mapping()
+    known.CopyFrom(mapping)
+    known.DiscardUnknownFields()
+    if known.ByteSize() != mapping.ByteSize():
+        raise ArtifactError(
+            f"the artifact has fields from a later release, which {suffix} would lose; "
+            "keep it as .pb or upgrade Maptools"
+        )
+    if suffix == ".json":
+        text = json_format.MessageToJson(mapping, preserving_proto_field_name=True) + "\n"
+    else:
+        text = text_format.MessageToString(mapping, as_utf8=True)
+    return text.encode()
+
+
+def read_params(
+    message: tensor_pb2.ModelParams, folder: Path | None, check_digest: bool = True
+) -> ModelParams:
+    """Read the weights from the message, or map them from their file in `folder`."""
+    if not message.HasField("file_name"):
+        return ModelParams.from_message(message)
+    name = weights_file_name(message)
+    if folder is None:
+        raise ArtifactError(f"its weights are in the file {name}; say which folder holds it")
+    try:
+        return ModelParams.from_message(message, _map_file(folder / name), check_digest)
+    except ArtifactError as error:
+        raise ArtifactError(f"weights file {name}: {error}", "params") from error
+
+
+def _map_file(path: Path) -> Array:
+    if not path.is_file():
+        raise ArtifactError("it is missing; keep it in the same folder as the artifact")
+    try:
+        with path.open("rb") as file:
+            mapped = path.stat().st_size and mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    except OSError as error:
+        raise ArtifactError(f"it cannot be read: {error.strerror}") from error
+    return np.frombuffer(mapped or b"", np.uint8)
+
+
+def read_artifact(path: StrPath, check_digest: bool = True) -> tuple[Mapping, ModelParams]:
+    data = read_bytes(path, MAX_MESSAGE_BYTES)
+    try:
+        mapping = decode(data, Path(path).suffix.lower())
+        return mapping, read_params(mapping.params, Path(path).resolve().parent, check_digest)
+    except MaptoolsError as error:
+        raise type(error)(f"cannot open {path}: {error}", error.field) from error
+
+
+def write_artifact(path: StrPath, mapping: Mapping, params: ModelParams, inline_limit: int) -> None:
+    whole = Mapping()
+    whole.CopyFrom(mapping)
+    table = params.table()
+    beside = table.size > inline_limit
+    if beside:
+        table.file_name = weights_file_name(table)
+    whole.params.CopyFrom(table if beside else params.to_message())
+    data = encode(whole, Path(path).suffix.lower())
+    # The weights are in place before the artifact that names them. A name stands for one
+    # content, so replacing that file harms no earlier artifact.
+    with atomic_write(path) as file:
+        file.write(data)
+        if beside:
+            with atomic_write(Path(path).resolve().parent / table.file_name) as weights:
+                for chunk in params.chunks():
+                    weights.write(chunk.data)

@@ -1,0 +1,91 @@
+"""The headline figures of a mapping, from whichever stages it has."""
+
+import math
+from collections import Counter
+
+from maptools.core.tensors import static_shape
+from maptools.v1.ctg_pb2 import CONNECTION_KIND_MERGE
+from maptools.v1.mapping_pb2 import Mapping
+from maptools.v1.summary_pb2 import Summary
+
+
+def summarize(mapping: Mapping) -> Summary:
+    summary = Summary(
+        tiles=len(mapping.ctg.tiles),
+        mesh_width=mapping.layout.mesh.width,
+        mesh_height=mapping.layout.mesh.height,
+        utilization=_utilization(mapping),
+    )
+    if mapping.HasField("device_graph"):
+        _count_dispatch(mapping, summary)
+    _count_traffic(mapping, summary)
+    for field, value in mapping.analysis.ListFields():
+        if field.name in Summary.DESCRIPTOR.fields_by_name:
+            setattr(summary, field.name, value)
+    return summary
+
+
+def _utilization(mapping: Mapping) -> float:
+    cells = len(mapping.ctg.tiles) * mapping.chip.crossbar.rows * mapping.chip.crossbar.cols
+    convs = [op.config.conv for op in mapping.device_graph.operators]
+    weights = sum(
+        conv.output_channels
+        * (conv.input_channels // max(conv.groups, 1))
+        * conv.kernel_size.height
+        * conv.kernel_size.width
+        for conv in convs
+        if not conv.identity
+    )
+    return weights / cells if cells else 0.0
+
+
+def _count_dispatch(mapping: Mapping, summary: Summary) -> None:
+    device = mapping.device_graph
+    summary.host_operators = len(mapping.host_graph.operators)
+    summary.device_segments = sum(segment.HasField("device") for segment in device.schedule)
+    summary.bridges = len(device.bridges)
+    summary.bridge_load = sum(
+        (bridge.channels.end - bridge.channels.first)
+        * bridge.view.shape.height
+        * bridge.view.shape.width
+        for bridge in device.bridges
+    )
+    work = _conv_work(mapping)
+    on_host = sum(work.get(entry.op.id, 0) for entry in mapping.host_graph.operators)
+    summary.device_conv_share = 1 - on_host / sum(work.values()) if work else 1.0
+
+
+def _conv_work(mapping: Mapping) -> dict[int, int]:
+    """Return the multiply-adds of each Conv and ConvTranspose; 1 where a shape is unknown."""
+    origin = mapping.origin_graph
+    shapes = {
+        info.name: static_shape(info)
+        for info in (*origin.inputs, *origin.tensors, *origin.constants)
+    }
+    work = {}
+    for op in origin.operators:
+        if op.op_type in ("Conv", "ConvTranspose") and not op.domain:
+            # Each value of this tensor meets one whole slice of the weights.
+            values = shapes.get(op.outputs[0] if op.op_type == "Conv" else op.inputs[0])
+            weights = shapes.get(op.inputs[1])
+            known = math.prod(values) * math.prod(weights[1:]) if values and weights else 0
+            work[op.id] = max(known, 1)
+    return work
+
+
+def _count_traffic(mapping: Mapping, summary: Summary) -> None:
+    packets = {c.id: c for c in mapping.ctg.connections if c.kind != CONNECTION_KIND_MERGE}
+    summary.hop_load_bound = sum(c.load * len(c.targets) for c in packets.values())
+    summary.peak_load_bound = max((c.load for c in packets.values()), default=0)
+    loads: Counter[tuple[int, ...]] = Counter()
+    users: Counter[tuple[int, ...]] = Counter()
+    for route in mapping.routing.routes:
+        if route.connection in packets:
+            summary.virtual_channels = max(summary.virtual_channels, route.virtual_channel + 1)
+            for edge in route.edges:
+                link = (edge.source.x, edge.source.y, edge.target.x, edge.target.y)
+                loads[link] += packets[route.connection].load
+                users[link] += 1
+    summary.hop_load = sum(loads.values())
+    summary.peak_load = max(loads.values(), default=0)
+    summary.max_conflicts = max(users.values(), default=0)

@@ -1,0 +1,1 @@
+"""Generated from proto/maptools/v1 by `make proto`. Do not edit."""
