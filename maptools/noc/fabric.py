@@ -1,0 +1,78 @@
+"""The mesh as flat arrays. A cell is `y * width + x`, and a link is `4 * cell + direction`."""
+
+from collections.abc import Container
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from maptools.core.geometry import MeshEdge, PhysicalTile
+from maptools.v1.chip_pb2 import Chip
+
+Ints = NDArray[np.int32]
+Floats = NDArray[np.float64]
+
+# `direction ^ 1` is the opposite one.
+WEST, EAST, NORTH, SOUTH = range(4)
+STEPS = ((-1, 0), (1, 0), (0, -1), (0, 1))
+
+
+class Fabric:
+    """The live tiles and links of a mesh."""
+
+    def __init__(self, width: int, height: int, chip: Chip) -> None:
+        self.width, self.height, self.cells = width, height, width * height
+        cells = np.arange(self.cells, dtype=np.int32)
+        self.x: Ints = cells % np.int32(width)
+        self.y: Ints = cells // np.int32(width)
+        self.live = np.ones(self.cells, np.bool_)
+        self.live[[self.cell(tile.x, tile.y) for tile in chip.dead_tiles]] = False
+        # The cell across each link, or -1 where the link is dead or the mesh ends.
+        self.neighbours: Ints = np.empty((self.cells, 4), np.int32)
+        for direction, (dx, dy) in enumerate(STEPS):
+            x, y = self.x + dx, self.y + dy
+            inside = (x >= 0) & (x < width) & (y >= 0) & (y < height)
+            self.neighbours[:, direction] = np.where(inside, y * width + x, -1)
+        for source, target in map(MeshEdge.from_message, chip.dead_links):
+            direction = STEPS.index((target.x - source.x, target.y - source.y))
+            self.neighbours[self.cell(*source), direction] = -1
+            self.neighbours[self.cell(*target), direction ^ 1] = -1
+        self.has_dead_links = bool(chip.dead_links)
+
+    def __str__(self) -> str:
+        return f"{self.width}x{self.height}"
+
+    def cell(self, x: int, y: int) -> int:
+        return y * self.width + x
+
+    def position(self, cell: int) -> PhysicalTile:
+        return PhysicalTile(cell % self.width, cell // self.width)
+
+    @cached_property
+    def heads(self) -> list[int]:
+        """The cell that each link leads to, or -1."""
+        return self.neighbours.ravel().tolist()
+
+    def edge(self, link: int) -> MeshEdge:
+        """Name a link, also a dead one."""
+        source = self.position(link // 4)
+        dx, dy = STEPS[link % 4]
+        return MeshEdge(source, (source.x + dx, source.y + dy))
+
+    def reverse(self, link: int) -> int:
+        return 4 * self.heads[link] + (link % 4 ^ 1)
+
+    def spread(self, start: int, within: Container[int] | None = None) -> dict[int, int]:
+        """Search breadth first. Return the link that reached each cell; -1 for `start`."""
+        reached, queue, heads = {start: -1}, [start], self.heads
+        for cell in queue:
+            for link in range(4 * cell, 4 * cell + 4):
+                there = heads[link]
+                if there >= 0 and there not in reached and (within is None or there in within):
+                    reached[there] = link
+                    queue.append(there)
+        return reached
+
+    def is_connected(self, cells: list[int]) -> bool:
+        """Tell whether live links join these cells without passing any other."""
+        return len(self.spread(cells[0], set(cells))) == len(cells)
