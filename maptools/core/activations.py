@@ -58,4 +58,5 @@ def _normal_distribution(x: Array) -> Array:
     """Return (1 + erf(x / sqrt(2))) / 2."""
     distance = np.abs(x, dtype=np.float64) / math.sqrt(2)
     tail = np.polyval(_ERF_POLYNOMIAL, 1 / (1 + _ERF_SCALE * distance)) * np.exp(-(distance**2)) / 2
-    return np.where(x < 0, tail, 1 - tail).astype(x.dtype)
+    result: Array = np.where(x < 0, tail, 1 - tail).astype(x.dtype)
+    return result

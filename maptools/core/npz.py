@@ -9,7 +9,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import IO
 
-import numpy as np
 from numpy.lib import format as npy
 
 from maptools.core.errors import DataError, FileError

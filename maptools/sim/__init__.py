@@ -1,0 +1,5 @@
+"""The simulator. It executes a Deployment tile by tile, following the router tables."""
+
+from maptools.sim.simulator import Simulator, run
+
+__all__ = ["Simulator", "run"]

@@ -1,0 +1,104 @@
+"""The host's side of the bridges: between the model's tensors and the device's streams."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from maptools.core.errors import DataError
+from maptools.core.limits import MAX_TENSOR_RANK
+from maptools.core.tensors import Array, numpy_dtype, static_shape
+from maptools.sim.checks import Shape, require, require_size, signed_range
+from maptools.v1.deployment_pb2 import Deployment
+from maptools.v1.graph_pb2 import Bridge, BridgeDirection, ElementOrder, ImageView
+
+_ORDERS = ElementOrder.ELEMENT_ORDER_CHANNELS_FIRST, ElementOrder.ELEMENT_ORDER_CHANNELS_LAST
+
+
+def as_images(view: ImageView, tensors: Array) -> Array:
+    """Return whole frames of the view's tensor as [images, height, width, channels]."""
+    shape = view.shape
+    if view.order == ElementOrder.ELEMENT_ORDER_CHANNELS_LAST:
+        return tensors.reshape(-1, shape.height, shape.width, shape.channels)
+    return tensors.reshape(-1, shape.channels, shape.height, shape.width).transpose(0, 2, 3, 1)
+
+
+class HostBridge:
+    """A checked Bridge. `shape` is that of its stream."""
+
+    def __init__(self, bridge: Bridge, deployment: Deployment) -> None:
+        self.id, self.segment, self.view = bridge.id, bridge.segment, bridge.view
+        self.label = label = f"bridge {bridge.id}"
+        self.to_host = bridge.direction == BridgeDirection.BRIDGE_DIRECTION_TO_HOST
+        to_device = bridge.direction == BridgeDirection.BRIDGE_DIRECTION_TO_DEVICE
+        require(self.to_host or to_device, label, "has no direction")
+        require(self.view.order in _ORDERS, label, "has no element order")
+        image, channels = self.view.shape, bridge.channels
+        require(channels.first < channels.end <= image.channels, label, "has impossible channels")
+        self.channels = slice(channels.first, channels.end)
+        self.shape = Shape(
+            self.view.images, image.height, image.width, channels.end - channels.first
+        )
+        self.tensor = self.view.tensor.name
+        self._dtype = numpy_dtype(self.view.tensor.data_type)
+        require(not self._dtype.hasobject, label, "carries strings")
+        whole = self.shape._replace(channels=image.channels)
+        require_size(whole, label, "its tensor")
+        self._sizes = static_shape(self.view.tensor) or ()
+        agree = len(self._sizes) <= MAX_TENSOR_RANK and math.prod(self._sizes) == math.prod(whole)
+        require(agree, label, "has a view of another size than its tensor")
+
+        quantized = deployment.HasField("precision")
+        require(bridge.HasField("quant") == quantized, label, "mixes floats and integers")
+        self._quant = bridge.quant if quantized else None
+        self._scales = np.array(bridge.quant.scales, np.float32)
+        if quantized:
+            positive = (np.isfinite(self._scales) & (self._scales > 0)).all()
+            counts = 1, self.shape.channels
+            require(positive and len(self._scales) in counts, label, "has impossible scales")
+            least, most = signed_range(deployment.precision.activation_bits)
+            fits = least <= bridge.quant.min <= bridge.quant.max <= most
+            require(fits, label, "has an impossible range")
+
+    def send(self, frames: Sequence[Array]) -> Array:
+        """Return the stream for some frames of the tensor."""
+        for tensor in frames:
+            fits = tensor.size == math.prod(self._sizes) and tensor.dtype.kind in "biuf"
+            require(fits, self.label, f"finds {self.tensor!r} in another shape or type")
+        images = as_images(self.view, np.stack([tensor.reshape(-1) for tensor in frames]))
+        values = np.ascontiguousarray(images[..., self.channels], np.float32)
+        if self._quant is None:
+            return values
+        if np.isnan(values).any():
+            raise DataError(f"these inputs make {self.tensor!r} NaN, which no integer stands for")
+        levels: Array = np.clip(np.rint(values / self._scales), self._quant.min, self._quant.max)
+        return levels.astype(np.int8)
+
+    def blank(self, frames: int) -> Array:
+        """Return room for some frames of the tensor, for `receive` to fill."""
+        return np.empty((frames, *self._sizes), self._dtype)
+
+    def receive(self, stream: Array, tensors: Array) -> None:
+        values = stream if self._quant is None else stream * self._scales
+        as_images(self.view, tensors)[..., self.channels] = values
+
+
+def check_bridges(deployment: Deployment) -> list[HostBridge]:
+    """Return the bridges, sure that those to the host fill each tensor once."""
+    bridges = [HostBridge(bridge, deployment) for bridge in deployment.bridges]
+    fillers: dict[str, list[HostBridge]] = {}
+    for index, bridge in enumerate(bridges):
+        require(bridge.id == index, bridge.label, "is out of order")
+        if bridge.to_host:
+            fillers.setdefault(bridge.tensor, []).append(bridge)
+    for name, group in fillers.items():
+        view, label = group[0].view, f"the tensor {name!r}"
+        require(all(bridge.view == view for bridge in group), label, "has bridges that disagree")
+        ranges = [bridge.channels for bridge in group]
+        require(fills_once(ranges, view.shape.channels), label, "is not filled once by its bridges")
+    return bridges
+
+
+def fills_once(ranges: Sequence[slice], size: int) -> bool:
+    ordered = sorted(ranges, key=lambda part: part.start)
+    return [part.start for part in ordered] + [size] == [0] + [part.stop for part in ordered]

@@ -1,0 +1,99 @@
+"""A tile's crossbar, without analog errors: float32 or exact integer column sums."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from maptools.core import limits
+from maptools.core.params import ModelParams
+from maptools.core.tensors import Array
+from maptools.sim.checks import FLOAT_TYPES, Shape, require, require_param, require_size, sides
+from maptools.sim.windows import Windows
+from maptools.v1.deployment_pb2 import DeployedTile, Deployment
+
+# Values unrolled at once: enough to pay for BLAS's packing of the cells, few enough for the cache.
+_PIECE_VALUES = 2**20
+
+
+class Crossbar:
+    def __init__(
+        self,
+        tile: DeployedTile,
+        streams: Sequence[Shape],
+        deployment: Deployment,
+        params: ModelParams,
+    ) -> None:
+        self.tile = tile
+        self.precision = deployment.precision
+        self.quantized = deployment.HasField("precision")
+        conv, ocfg = tile.config.op.conv, tile.config.xbar_ocfg
+        max_rows = min(deployment.crossbar.rows, limits.MAX_CROSSBAR_SIDE)
+        self.windows = Windows(tile, streams, max_rows)
+        self.columns = slice(ocfg.first, ocfg.end)
+        self.shape = Shape(streams[0].images, *self.windows.output_size, ocfg.end - ocfg.first)
+        fits = 0 < self.shape.channels <= deployment.crossbar.cols
+        require(fits and ocfg.end <= conv.output_channels, tile, "has impossible columns")
+        require_size(self.shape, tile, "its column sums")
+        require_size((self.windows.rows, self.shape.channels), tile, "its crossbar")
+        whole = conv.groups and not conv.input_channels % conv.groups
+        require(whole and not conv.output_channels % conv.groups, tile, "has impossible groups")
+        types = ("int8",) if self.quantized else FLOAT_TYPES
+        self._weights = require_param(params, conv.weights, types, tile)
+        shape = conv.output_channels, conv.input_channels // conv.groups, *sides(conv.kernel_size)
+        require(self._weights.shape == shape, tile, "has weights of the wrong shape")
+
+    def cells(self) -> Array:
+        """Return the weights as [columns, rows]."""
+        outputs, inputs, height, width = self._weights.shape
+        group, channel = np.divmod(self.windows.channels, inputs)
+        weights = self._weights[self.columns].reshape(self.shape.channels, -1)
+        cells: Array = weights.take(channel * (height * width) + self.windows.positions, axis=1)
+        groups = self.tile.config.op.conv.groups
+        if groups > 1:
+            column_group = np.arange(self.columns.start, self.columns.stop) // (outputs // groups)
+            cells[column_group[:, None] != group] = 0
+        return cells
+
+    def sums(self, streams: Sequence[Array]) -> Array:
+        """Return a new array [images, height, width, columns]."""
+        cells, diagonal = self._exact_cells
+        windows = self.windows.slide(streams, cells.dtype)
+        sums = np.empty((*windows.shape[:3], self.shape.channels), cells.dtype)
+        for pixels in self.windows.pieces(len(windows), _PIECE_VALUES // self.windows.rows):
+            rows = self.windows.unroll(windows, pixels)
+            out = sums[pixels].reshape(len(rows), -1)
+            if diagonal:
+                np.einsum("pkc,kc->pc", rows.reshape(len(rows), *cells.shape), cells, out=out)
+            else:
+                np.matmul(rows, cells, out=out)
+        return sums.astype(np.int64) if self.quantized else sums
+
+    @cached_property
+    def _exact_cells(self) -> tuple[Array, bool]:
+        """[rows, columns]; or only the diagonals, where each column reads one channel."""
+        channels, own = self.windows.channels, np.arange(self.columns.start, self.columns.stop)
+        diagonal = (
+            len(self._weights) == self.tile.config.op.conv.groups
+            and self._weights.shape[1] == 1
+            and not len(channels) % len(own)
+            and bool((channels.reshape(-1, len(own)) == own).all())
+        )
+        if diagonal:
+            flat = self._weights.reshape(len(self._weights), -1)
+            cells = flat[channels, self.windows.positions].reshape(-1, len(own))
+        else:
+            cells = self.cells().T
+        largest = largest_sum(cells.T) * 2**7 if self.quantized else 0
+        return cells.astype(exact_type(largest)), diagonal
+
+
+def largest_sum(cells: Array) -> int:
+    """Return the most that the magnitudes of a column of integer [columns, rows] add up to."""
+    return int(np.abs(cells, dtype=np.int16).sum(axis=1, dtype=np.int32).max())
+
+
+def exact_type(largest: float) -> type[np.floating[Any]]:
+    """Return a type for BLAS that holds every whole number up to `largest`."""
+    return np.float32 if largest <= 2**24 else np.float64
