@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from maptools.v1 import tensor_pb2 as maptools_dot_v1_dot_tensor__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1fmaptools/v1/onnx_operator.proto\x12\x0bmaptools.v1\x1a\x18maptools/v1/tensor.proto\"\x16\n\x04Ints\x12\x0e\n\x06values\x18\x01 \x03(\x03\"\x18\n\x06\x46loats\x12\x0e\n\x06values\x18\x01 \x03(\x02\"\x19\n\x07Strings\x12\x0e\n\x06values\x18\x01 \x03(\x0c\"\x87\x01\n\x08Subgraph\x12\'\n\x06inputs\x18\x01 \x03(\x0b\x32\x17.maptools.v1.TensorInfo\x12(\n\x07outputs\x18\x02 \x03(\x0b\x32\x17.maptools.v1.TensorInfo\x12(\n\toperators\x18\x03 \x03(\x0b\x32\x15.maptools.v1.Operator\"\x92\x02\n\tAttribute\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\tint_value\x18\x02 \x01(\x03H\x00\x12\x15\n\x0b\x66loat_value\x18\x03 \x01(\x02H\x00\x12\x16\n\x0cstring_value\x18\x04 \x01(\x0cH\x00\x12!\n\x04ints\x18\x05 \x01(\x0b\x32\x11.maptools.v1.IntsH\x00\x12%\n\x06\x66loats\x18\x06 \x01(\x0b\x32\x13.maptools.v1.FloatsH\x00\x12\'\n\x07strings\x18\x07 \x01(\x0b\x32\x14.maptools.v1.StringsH\x00\x12\x0f\n\x05param\x18\x08 \x01(\tH\x00\x12&\n\x05graph\x18\t \x01(\x0b\x32\x15.maptools.v1.SubgraphH\x00\x42\x07\n\x05value\"\xb3\x01\n\x08Operator\x12\n\n\x02id\x18\x01 \x01(\r\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0f\n\x07op_type\x18\x03 \x01(\t\x12\x0e\n\x06\x64omain\x18\x04 \x01(\t\x12\r\n\x05opset\x18\x05 \x01(\r\x12\x0e\n\x06inputs\x18\x06 \x03(\t\x12\x0f\n\x07outputs\x18\x07 \x03(\t\x12*\n\nattributes\x18\x08 \x03(\x0b\x32\x16.maptools.v1.Attribute\x12\x10\n\x08\x63\x61ptures\x18\t \x03(\tb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1fmaptools/v1/onnx_operator.proto\x12\x0bmaptools.v1\x1a\x18maptools/v1/tensor.proto\"\x16\n\x04Ints\x12\x0e\n\x06values\x18\x01 \x03(\x03\"\x18\n\x06\x46loats\x12\x0e\n\x06values\x18\x01 \x03(\x02\"\x19\n\x07Strings\x12\x0e\n\x06values\x18\x01 \x03(\x0c\"-\n\x0cStringTensor\x12\r\n\x05shape\x18\x01 \x03(\x04\x12\x0e\n\x06values\x18\x02 \x03(\x0c\"\x87\x01\n\x08Subgraph\x12\'\n\x06inputs\x18\x01 \x03(\x0b\x32\x17.maptools.v1.TensorInfo\x12(\n\x07outputs\x18\x02 \x03(\x0b\x32\x17.maptools.v1.TensorInfo\x12(\n\toperators\x18\x03 \x03(\x0b\x32\x15.maptools.v1.Operator\"\xef\x02\n\tAttribute\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\tint_value\x18\x02 \x01(\x03H\x00\x12\x15\n\x0b\x66loat_value\x18\x03 \x01(\x02H\x00\x12\x16\n\x0cstring_value\x18\x04 \x01(\x0cH\x00\x12!\n\x04ints\x18\x05 \x01(\x0b\x32\x11.maptools.v1.IntsH\x00\x12%\n\x06\x66loats\x18\x06 \x01(\x0b\x32\x13.maptools.v1.FloatsH\x00\x12\'\n\x07strings\x18\x07 \x01(\x0b\x32\x14.maptools.v1.StringsH\x00\x12\x0f\n\x05param\x18\x08 \x01(\tH\x00\x12&\n\x05graph\x18\t \x01(\x0b\x32\x15.maptools.v1.SubgraphH\x00\x12\x32\n\rstring_tensor\x18\n \x01(\x0b\x32\x19.maptools.v1.StringTensorH\x00\x12\'\n\x04type\x18\x0b \x01(\x0b\x32\x17.maptools.v1.TensorInfoH\x00\x42\x07\n\x05value\"\xb3\x01\n\x08Operator\x12\n\n\x02id\x18\x01 \x01(\r\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0f\n\x07op_type\x18\x03 \x01(\t\x12\x0e\n\x06\x64omain\x18\x04 \x01(\t\x12\r\n\x05opset\x18\x05 \x01(\r\x12\x0e\n\x06inputs\x18\x06 \x03(\t\x12\x0f\n\x07outputs\x18\x07 \x03(\t\x12*\n\nattributes\x18\x08 \x03(\x0b\x32\x16.maptools.v1.Attribute\x12\x10\n\x08\x63\x61ptures\x18\t \x03(\tb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -38,10 +38,12 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_FLOATS']._serialized_end=122
   _globals['_STRINGS']._serialized_start=124
   _globals['_STRINGS']._serialized_end=149
-  _globals['_SUBGRAPH']._serialized_start=152
-  _globals['_SUBGRAPH']._serialized_end=287
-  _globals['_ATTRIBUTE']._serialized_start=290
-  _globals['_ATTRIBUTE']._serialized_end=564
-  _globals['_OPERATOR']._serialized_start=567
-  _globals['_OPERATOR']._serialized_end=746
+  _globals['_STRINGTENSOR']._serialized_start=151
+  _globals['_STRINGTENSOR']._serialized_end=196
+  _globals['_SUBGRAPH']._serialized_start=199
+  _globals['_SUBGRAPH']._serialized_end=334
+  _globals['_ATTRIBUTE']._serialized_start=337
+  _globals['_ATTRIBUTE']._serialized_end=704
+  _globals['_OPERATOR']._serialized_start=707
+  _globals['_OPERATOR']._serialized_end=886
 # @@protoc_insertion_point(module_scope)

@@ -86,6 +86,34 @@ class Strings(_message.Message):
 Global___Strings: _TypeAlias = Strings  # noqa: Y015
 
 @_typing.final
+class StringTensor(_message.Message):
+    """A tensor of strings, which the params cannot hold."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SHAPE_FIELD_NUMBER: _builtins.int
+    VALUES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def shape(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    @_builtins.property
+    def values(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+        """In row-major order."""
+
+    def __init__(
+        self,
+        *,
+        shape: _abc.Iterable[_builtins.int] | None = ...,
+        values: _abc.Iterable[_builtins.bytes] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["shape", b"shape", "values", b"values"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___StringTensor: _TypeAlias = StringTensor  # noqa: Y015
+
+@_typing.final
 class Subgraph(_message.Message):
     """The body of a control-flow operator such as If or Loop. Its constants are params."""
 
@@ -132,6 +160,8 @@ class Attribute(_message.Message):
     STRINGS_FIELD_NUMBER: _builtins.int
     PARAM_FIELD_NUMBER: _builtins.int
     GRAPH_FIELD_NUMBER: _builtins.int
+    STRING_TENSOR_FIELD_NUMBER: _builtins.int
+    TYPE_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     int_value: _builtins.int
     float_value: _builtins.float
@@ -146,6 +176,12 @@ class Attribute(_message.Message):
     def strings(self) -> Global___Strings: ...
     @_builtins.property
     def graph(self) -> Global___Subgraph: ...
+    @_builtins.property
+    def string_tensor(self) -> Global___StringTensor: ...
+    @_builtins.property
+    def type(self) -> _tensor_pb2.TensorInfo:
+        """A type; its name is empty."""
+
     def __init__(
         self,
         *,
@@ -158,12 +194,14 @@ class Attribute(_message.Message):
         strings: Global___Strings | None = ...,
         param: _builtins.str = ...,
         graph: Global___Subgraph | None = ...,
+        string_tensor: Global___StringTensor | None = ...,
+        type: _tensor_pb2.TensorInfo | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["float_value", b"float_value", "floats", b"floats", "graph", b"graph", "int_value", b"int_value", "ints", b"ints", "param", b"param", "string_value", b"string_value", "strings", b"strings", "value", b"value"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["float_value", b"float_value", "floats", b"floats", "graph", b"graph", "int_value", b"int_value", "ints", b"ints", "param", b"param", "string_tensor", b"string_tensor", "string_value", b"string_value", "strings", b"strings", "type", b"type", "value", b"value"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["float_value", b"float_value", "floats", b"floats", "graph", b"graph", "int_value", b"int_value", "ints", b"ints", "name", b"name", "param", b"param", "string_value", b"string_value", "strings", b"strings", "value", b"value"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["float_value", b"float_value", "floats", b"floats", "graph", b"graph", "int_value", b"int_value", "ints", b"ints", "name", b"name", "param", b"param", "string_tensor", b"string_tensor", "string_value", b"string_value", "strings", b"strings", "type", b"type", "value", b"value"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_value: _TypeAlias = _typing.Literal["int_value", "float_value", "string_value", "ints", "floats", "strings", "param", "graph"]  # noqa: Y015
+    _WhichOneofReturnType_value: _TypeAlias = _typing.Literal["int_value", "float_value", "string_value", "ints", "floats", "strings", "param", "graph", "string_tensor", "type"]  # noqa: Y015
     _WhichOneofArgType_value: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_value) -> _WhichOneofReturnType_value | None: ...
 

@@ -24,21 +24,23 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18maptools/v1/tensor.proto\x12\x0bmaptools.v1\"\x1c\n\x0bTensorShape\x12\r\n\x05sizes\x18\x01 \x03(\x03\"\x95\x01\n\nTensorInfo\x12\x0c\n\x04name\x18\x01 \x01(\t\x12(\n\tdata_type\x18\x02 \x01(\x0e\x32\x15.maptools.v1.DataType\x12\'\n\x05shape\x18\x03 \x01(\x0b\x32\x18.maptools.v1.TensorShape\x12\x17\n\nbatch_axis\x18\x04 \x01(\rH\x00\x88\x01\x01\x42\r\n\x0b_batch_axis\"^\n\x05Param\x12\x0c\n\x04name\x18\x01 \x01(\t\x12(\n\tdata_type\x18\x02 \x01(\x0e\x32\x15.maptools.v1.DataType\x12\r\n\x05shape\x18\x03 \x03(\x04\x12\x0e\n\x06offset\x18\x04 \x01(\x04\"\x87\x01\n\x0bModelParams\x12#\n\x07tensors\x18\x01 \x03(\x0b\x32\x12.maptools.v1.Param\x12\x0c\n\x04size\x18\x02 \x01(\x04\x12\x0e\n\x06sha256\x18\x03 \x01(\t\x12\x15\n\x0binline_data\x18\x04 \x01(\x0cH\x00\x12\x13\n\tfile_name\x18\x05 \x01(\tH\x00\x42\t\n\x07storage*\xbe\x02\n\x08\x44\x61taType\x12\x19\n\x15\x44\x41TA_TYPE_UNSPECIFIED\x10\x00\x12\x15\n\x11\x44\x41TA_TYPE_FLOAT32\x10\x01\x12\x13\n\x0f\x44\x41TA_TYPE_UINT8\x10\x02\x12\x12\n\x0e\x44\x41TA_TYPE_INT8\x10\x03\x12\x14\n\x10\x44\x41TA_TYPE_UINT16\x10\x04\x12\x13\n\x0f\x44\x41TA_TYPE_INT16\x10\x05\x12\x13\n\x0f\x44\x41TA_TYPE_INT32\x10\x06\x12\x13\n\x0f\x44\x41TA_TYPE_INT64\x10\x07\x12\x14\n\x10\x44\x41TA_TYPE_STRING\x10\x08\x12\x12\n\x0e\x44\x41TA_TYPE_BOOL\x10\t\x12\x15\n\x11\x44\x41TA_TYPE_FLOAT16\x10\n\x12\x15\n\x11\x44\x41TA_TYPE_FLOAT64\x10\x0b\x12\x14\n\x10\x44\x41TA_TYPE_UINT32\x10\x0c\x12\x14\n\x10\x44\x41TA_TYPE_UINT64\x10\rb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18maptools/v1/tensor.proto\x12\x0bmaptools.v1\"\x1c\n\x0bTensorShape\x12\r\n\x05sizes\x18\x01 \x03(\x03\"\xc1\x01\n\nTensorInfo\x12\x0c\n\x04name\x18\x01 \x01(\t\x12(\n\tdata_type\x18\x02 \x01(\x0e\x32\x15.maptools.v1.DataType\x12\'\n\x05shape\x18\x03 \x01(\x0b\x32\x18.maptools.v1.TensorShape\x12\x17\n\nbatch_axis\x18\x04 \x01(\rH\x00\x88\x01\x01\x12*\n\ncontainers\x18\x05 \x03(\x0e\x32\x16.maptools.v1.ContainerB\r\n\x0b_batch_axis\"^\n\x05Param\x12\x0c\n\x04name\x18\x01 \x01(\t\x12(\n\tdata_type\x18\x02 \x01(\x0e\x32\x15.maptools.v1.DataType\x12\r\n\x05shape\x18\x03 \x03(\x04\x12\x0e\n\x06offset\x18\x04 \x01(\x04\"\x87\x01\n\x0bModelParams\x12#\n\x07tensors\x18\x01 \x03(\x0b\x32\x12.maptools.v1.Param\x12\x0c\n\x04size\x18\x02 \x01(\x04\x12\x0e\n\x06sha256\x18\x03 \x01(\t\x12\x15\n\x0binline_data\x18\x04 \x01(\x0cH\x00\x12\x13\n\tfile_name\x18\x05 \x01(\tH\x00\x42\t\n\x07storage*\xbe\x02\n\x08\x44\x61taType\x12\x19\n\x15\x44\x41TA_TYPE_UNSPECIFIED\x10\x00\x12\x15\n\x11\x44\x41TA_TYPE_FLOAT32\x10\x01\x12\x13\n\x0f\x44\x41TA_TYPE_UINT8\x10\x02\x12\x12\n\x0e\x44\x41TA_TYPE_INT8\x10\x03\x12\x14\n\x10\x44\x41TA_TYPE_UINT16\x10\x04\x12\x13\n\x0f\x44\x41TA_TYPE_INT16\x10\x05\x12\x13\n\x0f\x44\x41TA_TYPE_INT32\x10\x06\x12\x13\n\x0f\x44\x41TA_TYPE_INT64\x10\x07\x12\x14\n\x10\x44\x41TA_TYPE_STRING\x10\x08\x12\x12\n\x0e\x44\x41TA_TYPE_BOOL\x10\t\x12\x15\n\x11\x44\x41TA_TYPE_FLOAT16\x10\n\x12\x15\n\x11\x44\x41TA_TYPE_FLOAT64\x10\x0b\x12\x14\n\x10\x44\x41TA_TYPE_UINT32\x10\x0c\x12\x14\n\x10\x44\x41TA_TYPE_UINT64\x10\r*V\n\tContainer\x12\x19\n\x15\x43ONTAINER_UNSPECIFIED\x10\x00\x12\x16\n\x12\x43ONTAINER_SEQUENCE\x10\x01\x12\x16\n\x12\x43ONTAINER_OPTIONAL\x10\x02\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'maptools.v1.tensor_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_DATATYPE']._serialized_start=458
-  _globals['_DATATYPE']._serialized_end=776
+  _globals['_DATATYPE']._serialized_start=502
+  _globals['_DATATYPE']._serialized_end=820
+  _globals['_CONTAINER']._serialized_start=822
+  _globals['_CONTAINER']._serialized_end=908
   _globals['_TENSORSHAPE']._serialized_start=41
   _globals['_TENSORSHAPE']._serialized_end=69
   _globals['_TENSORINFO']._serialized_start=72
-  _globals['_TENSORINFO']._serialized_end=221
-  _globals['_PARAM']._serialized_start=223
-  _globals['_PARAM']._serialized_end=317
-  _globals['_MODELPARAMS']._serialized_start=320
-  _globals['_MODELPARAMS']._serialized_end=455
+  _globals['_TENSORINFO']._serialized_end=265
+  _globals['_PARAM']._serialized_start=267
+  _globals['_PARAM']._serialized_end=361
+  _globals['_MODELPARAMS']._serialized_start=364
+  _globals['_MODELPARAMS']._serialized_end=499
 # @@protoc_insertion_point(module_scope)

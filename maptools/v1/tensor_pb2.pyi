@@ -65,6 +65,28 @@ DATA_TYPE_UINT32: DataType.ValueType  # 12
 DATA_TYPE_UINT64: DataType.ValueType  # 13
 Global___DataType: _TypeAlias = DataType  # noqa: Y015
 
+class _Container:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _ContainerEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Container.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    CONTAINER_UNSPECIFIED: _Container.ValueType  # 0
+    CONTAINER_SEQUENCE: _Container.ValueType  # 1
+    """Any number of values, in order."""
+    CONTAINER_OPTIONAL: _Container.ValueType  # 2
+    """One value or none."""
+
+class Container(_Container, metaclass=_ContainerEnumTypeWrapper):
+    """An ONNX value that holds tensors."""
+
+CONTAINER_UNSPECIFIED: Container.ValueType  # 0
+CONTAINER_SEQUENCE: Container.ValueType  # 1
+"""Any number of values, in order."""
+CONTAINER_OPTIONAL: Container.ValueType  # 2
+"""One value or none."""
+Global___Container: _TypeAlias = Container  # noqa: Y015
+
 @_typing.final
 class TensorShape(_message.Message):
     """The sizes of a tensor's axes, outermost first. No axes means a scalar."""
@@ -99,6 +121,7 @@ class TensorInfo(_message.Message):
     DATA_TYPE_FIELD_NUMBER: _builtins.int
     SHAPE_FIELD_NUMBER: _builtins.int
     BATCH_AXIS_FIELD_NUMBER: _builtins.int
+    CONTAINERS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Unique in the model. Inputs and outputs keep their ONNX names."""
     data_type: Global___DataType.ValueType
@@ -111,6 +134,13 @@ class TensorInfo(_message.Message):
     def shape(self) -> Global___TensorShape:
         """Absent when not even the number of axes is known before running."""
 
+    @_builtins.property
+    def containers(self) -> _containers.RepeatedScalarFieldContainer[Global___Container.ValueType]:
+        """Empty for a plain tensor. Otherwise the value holds tensors of `data_type`, in
+        these containers, outermost first, and `shape` is absent. Such a value passes
+        only between host operators.
+        """
+
     def __init__(
         self,
         *,
@@ -118,10 +148,11 @@ class TensorInfo(_message.Message):
         data_type: Global___DataType.ValueType = ...,
         shape: Global___TensorShape | None = ...,
         batch_axis: _builtins.int | None = ...,
+        containers: _abc.Iterable[Global___Container.ValueType] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_batch_axis", b"_batch_axis", "batch_axis", b"batch_axis", "shape", b"shape"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_batch_axis", b"_batch_axis", "batch_axis", b"batch_axis", "data_type", b"data_type", "name", b"name", "shape", b"shape"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_batch_axis", b"_batch_axis", "batch_axis", b"batch_axis", "containers", b"containers", "data_type", b"data_type", "name", b"name", "shape", b"shape"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__batch_axis: _TypeAlias = _typing.Literal["batch_axis"]  # noqa: Y015
     _WhichOneofArgType__batch_axis: _TypeAlias = _typing.Literal["_batch_axis", b"_batch_axis"]  # noqa: Y015

@@ -1,0 +1,151 @@
+"""Running operators in onnxruntime. Importing this module imports onnx and onnxruntime."""
+
+import math
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime as ort
+
+from maptools.core.errors import ArtifactError, DataError
+from maptools.core.limits import MAX_TENSOR_ELEMENTS, check_limit
+from maptools.core.onnx_export import export_operators, names_read
+from maptools.core.tensors import Array, numpy_dtype, tensor_info
+from maptools.v1.onnx_operator_pb2 import Operator
+from maptools.v1.tensor_pb2 import TensorInfo
+
+_LARGEST_COPIED_WEIGHT = 4096  # bytes
+_FATAL_ONLY = 4
+_NOISE = re.compile(
+    r"\[ONNXRuntimeError\] : \d+ : \w+ : "
+    r"|Exception during initialization: "
+    r"|This is an invalid model\. "
+    # A place in onnxruntime's source, then a C++ signature or a bare function name.
+    r"|/\S+\.(?:cc|cpp|h):\d+ .*?\)(?: const)?(?: \[with .*?\])? "
+    r"|\b\w+\.(?:cc|cpp|h):\d+ \w+ "
+)
+
+
+class OnnxRunner:
+    """Runs operators as an unoptimized onnxruntime session would.
+
+    `threads` is the number of threads that one run uses; by default, one for each core.
+    """
+
+    def __init__(
+        self,
+        operators: Iterable[Operator],
+        inputs: Iterable[TensorInfo],
+        outputs: Iterable[TensorInfo],
+        params: Mapping[str, Array],
+        threads: int | None = None,
+    ) -> None:
+        operators = list(operators)
+        self._inputs = {info.name: info for info in inputs}
+        self._outputs = {info.name: info for info in outputs}
+        for name, info in self._outputs.items():
+            size = math.prod(max(size, 1) for size in info.shape.sizes)
+            check_limit(f"the size of tensor {name!r}", size, MAX_TENSOR_ELEMENTS)
+        read = names_read(operators, self._outputs.values())
+        self._weights = weights_to_feed(params, (n for n in read if n not in self._inputs))
+        # Sizes are kept from onnxruntime, whose inference can contradict its own kernels.
+        model = export_operators(
+            operators,
+            [
+                *map(without_sizes, self._inputs.values()),
+                *(tensor_info(name, array) for name, array in self._weights.items()),
+            ],
+            [TensorInfo(name=name) for name in self._outputs],
+            params,
+        )
+        try:
+            self._session = open_session(model, threads) if self._outputs else None
+        except Exception as error:
+            raise ArtifactError(f"onnxruntime refuses the operators: {explain(error)}") from error
+
+    def run(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the outputs by name. Feeds that are not inputs are ignored.
+
+        A value is an array; a sequence is a list of them, and an empty optional is None.
+        """
+        given = dict(self._weights)
+        for name, info in self._inputs.items():
+            if name not in feeds:
+                raise DataError(f"there is no value for input {name!r}", name)
+            given[name] = feeds[name] if info.containers else np.asarray(feeds[name])
+            if fault := _mismatch(given[name], info):
+                raise DataError(f"input {name!r} {fault}", name)
+        if self._session is None:
+            return {}
+        try:
+            values = self._session.run(list(self._outputs), given)
+        except Exception as error:
+            raise DataError(f"onnxruntime failed on this input: {explain(error)}") from error
+        results = dict(zip(self._outputs, values, strict=True))
+        for name, info in self._outputs.items():
+            if fault := _mismatch(results[name], info):
+                raise ArtifactError(f"tensor {name!r}, computed on the host, {fault}")
+        return results
+
+
+def open_session(model: onnx.ModelProto, threads: int | None = None) -> Any:
+    """Return a quiet, unoptimized CPU session. Raises whatever onnxruntime raises."""
+    options = ort.SessionOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = _FATAL_ONLY
+    options.intra_op_num_threads = threads or 0
+    options.inter_op_num_threads = 1
+    # An arena would keep each session's peak for as long as the session lives.
+    options.enable_cpu_mem_arena = False
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.add_session_config_entry("session.x64quantprecision", "1")
+    return ort.InferenceSession(
+        model.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=False
+    )
+
+
+def weights_to_feed(params: Mapping[str, Array], names: Iterable[str]) -> dict[str, Array]:
+    """Return the params to pass as inputs, which onnxruntime reads in place.
+
+    Integer weights stay initializers, since quantized kernels choose their arithmetic by that.
+    """
+    arrays = {name: params[name] for name in names if name in params}
+    return {
+        name: array
+        for name, array in arrays.items()
+        if array.nbytes > _LARGEST_COPIED_WEIGHT and np.issubdtype(array.dtype, np.floating)
+    }
+
+
+def without_sizes(info: TensorInfo) -> TensorInfo:
+    """Return a copy that keeps only the rank of the shape."""
+    result = TensorInfo()
+    result.CopyFrom(info)
+    if info.shape.sizes:
+        result.shape.sizes[:] = [-1] * len(info.shape.sizes)
+    return result
+
+
+def explain(error: Exception) -> str:
+    """Return onnxruntime's message on one line, without its C++ internals."""
+    return _NOISE.sub("", " ".join(str(error).split())[:4000])[:600].rstrip(". ")
+
+
+def _mismatch(value: Any, info: TensorInfo) -> str | None:
+    if info.containers:
+        return None
+    if not isinstance(value, np.ndarray):
+        return "is not a tensor"
+    if info.data_type and value.dtype != (dtype := numpy_dtype(info.data_type)):
+        is_text = dtype.hasobject and value.dtype.kind == "U"
+        if not is_text:
+            return f"has type {value.dtype}, not {dtype}"
+    sizes = list(info.shape.sizes)
+    if info.HasField("shape") and (
+        len(sizes) != value.ndim
+        or any(0 <= want != size for want, size in zip(sizes, value.shape, strict=True))
+    ):
+        return f"has shape {list(value.shape)}, not {sizes}"
+    return None

@@ -1,0 +1,263 @@
+"""What one operator produces: the true types of its outputs, and their values if constant."""
+
+import math
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from onnx import TensorProto, helper
+
+from maptools.core.errors import ModelError
+from maptools.core.tensors import Array, static_shape
+from maptools.frontend.operators import attribute, kind, operand, reads
+from maptools.frontend.plain import check_window, is_plain, may_be_misinferred
+from maptools.frontend.probe import SMALL, Probe, evaluate_in_numpy, infer
+from maptools.frontend.values import STORABLE_TYPES, Shape, array_info, check_shape, make_info
+from maptools.v1.onnx_operator_pb2 import Operator
+from maptools.v1.tensor_pb2 import CONTAINER_SEQUENCE, TensorInfo
+
+# An operator beyond these is not run during import.
+_MAX_ELEMENTS = 2**26
+_MAX_MULTIPLY_ADDS = 2**31
+# Folding may make this many bytes, plus a multiple of the model's own constants (int4 weights
+# grow eightfold).
+_FOLDING_BYTES, _FOLDING_GROWTH = 2**27, 16
+
+_RANDOM = ("Random", "Bernoulli", "Multinomial", "Sampling")
+# The sizes of their outputs depend on the values of their first input.
+_SIZED_BY_DATA = (
+    *("NonZero", "Unique", "Compress", "NonMaxSuppression", "Range", "ConstantOfShape"),
+    *("HannWindow", "HammingWindow", "BlackmanWindow", "MelWeightMatrix", "ImageDecoder"),
+    *("StringSplit", "StringNormalizer", "Tokenizer", "BeamSearch", "GreedySearch", "Sampling"),
+    *("RemovePadding", "BifurcationDetector", "DynamicTimeWarping"),
+)
+_FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16)
+_INDICES = (TensorProto.INT32, TensorProto.INT64)
+
+
+class Finding(NamedTuple):
+    """What is known of one output."""
+
+    info: TensorInfo
+    value: Array | None = None
+    # The shapes of a sequence's tensors.
+    items: tuple[Shape, ...] | None = None
+
+
+class Examiner:
+    """Holds what is known of every tensor, and works out the same for an operator's outputs."""
+
+    def __init__(self, constants: dict[str, Array], inputs: Iterable[TensorInfo]) -> None:
+        self.constants = constants
+        self.infos = {name: array_info(name, array) for name, array in constants.items()}
+        self.infos.update((info.name, info) for info in inputs)
+        self.items: dict[str, tuple[Shape, ...]] = {}
+        self._seen: dict[Hashable, list[Finding]] = {}
+        own_bytes = sum(array.nbytes for array in constants.values())
+        self._allowance = _FOLDING_BYTES + _FOLDING_GROWTH * own_bytes
+
+    def shape(self, name: str) -> Shape | None:
+        return static_shape(self.infos[name]) if name else None
+
+    def examine(self, op: Operator) -> list[Finding]:
+        """Return a finding for each output that has a name; the findings' own names mean nothing."""
+        if (found := self._without_running(op)) is not None:
+            return [found]
+        key = self._signature(op)
+        if key in self._seen:
+            return self._seen[key]
+        findings = self._work_out(op)
+        if key is not None:
+            self._seen[key] = findings
+        return findings
+
+    def _without_running(self, op: Operator) -> Finding | None:
+        if len(op.inputs) != 1 or len(op.outputs) != 1 or not (source := op.inputs[0]):
+            return None
+        info = self.infos[source]
+        if kind(op) == "Identity" and source in self.constants:
+            return Finding(info, self.constants[source])
+        if kind(op) == "SequenceLength" and source in self.items:
+            return _constant(np.array(len(self.items[source]), np.int64))
+        is_measure = kind(op) in ("Shape", "Size") and info.HasField("shape")
+        if is_measure and infer(op, self.infos, {}) is not None:
+            sizes = list(info.shape.sizes)[attribute(op, "start") : attribute(op, "end")]
+            if min(sizes, default=0) >= 0:
+                return _constant(measure(op, info.shape.sizes))
+        return None
+
+    def _signature(self, op: Operator) -> Hashable:
+        """Return what decides the findings, or None if that is too much to keep."""
+        names = reads(op)
+        arrays = [self.constants.get(name) for name in op.inputs]
+        large = [array for array in arrays if array is not None and array.size > SMALL]
+        if self._is_constant(op) and large:
+            return None
+        if any(array.dtype.kind != "f" for array in large):
+            return None
+        # A layer's weights do not decide its shape, though a Resize's scales do.
+        has_weights = kind(op) in ("Conv", "BatchNormalization") and not self._is_constant(op)
+        return (
+            kind(op),
+            tuple(entry.SerializeToString() for entry in op.attributes),
+            tuple(map(bool, op.outputs)),
+            tuple(
+                array.tobytes()
+                if array is not None and array.size <= SMALL and not has_weights
+                else (bool(name), array is None)
+                for name, array in zip(op.inputs, arrays, strict=True)
+            ),
+            tuple(
+                (info.data_type, info.HasField("shape"), *info.shape.sizes, tuple(info.containers))
+                for info in map(self.infos.__getitem__, names)
+            ),
+            tuple(map(self.items.get, names)),
+        )
+
+    def _work_out(self, op: Operator) -> list[Finding]:
+        check_window(op, [self.shape(name) for name in op.inputs])
+        operands = [self.infos[name] for name in reads(op)]
+        inferred = infer(op, self.infos, self.constants)
+        for info in inferred or []:
+            check_shape(info.name, info.shape.sizes)
+        if inferred is not None:
+            if any(info.data_type not in STORABLE_TYPES for info in (*operands, *inferred)):
+                if self._is_constant(op) and self._can_fold(op, inferred):
+                    return self._folded(evaluate_in_numpy(op, self.constants))
+                return [Finding(info) for info in inferred]
+            if not self._is_constant(op) and self._is_plain(op, operands, inferred[0]):
+                return [Finding(inferred[0])]
+        return self._ask_onnxruntime(op, inferred)
+
+    def _ask_onnxruntime(self, op: Operator, inferred: list[TensorInfo] | None) -> list[Finding]:
+        variables = [self.infos[n] for n in dict.fromkeys(reads(op)) if n not in self.constants]
+        probe = Probe(op, variables, self.constants)
+        expected = probe.declared() if inferred is None else inferred
+        for info in expected:
+            check_shape(info.name, info.shape.sizes)
+        if all(info.data_type in STORABLE_TYPES for info in (*variables, *expected)):
+            if self._is_constant(op) and self._can_fold(op, expected):
+                return self._folded(probe.run({}))
+            if self._can_try(op, variables, expected, is_inferred=inferred is not None):
+                try:
+                    values = probe.run({info.name: self._sample(op, info) for info in variables})
+                    return list(map(_observed, expected, values))
+                except ModelError:
+                    # Made-up indices may be at fault, rather than the operator.
+                    if not any(info.data_type in _INDICES for info in variables):
+                        raise
+        if inferred is None or may_be_misinferred(op, self.constants):
+            for info in expected:
+                if info.shape.sizes:
+                    info.shape.sizes[:] = [-1] * len(info.shape.sizes)
+        return [Finding(info) for info in expected]
+
+    def _is_constant(self, op: Operator) -> bool:
+        if any(word in op.op_type for word in _RANDOM):
+            return False
+        if not all(name in self.constants for name in reads(op)):
+            return False
+        is_training = "Dropout" in op.op_type and operand(op, 2)
+        return not (is_training and self.constants[op.inputs[2]].any())
+
+    def _is_plain(self, op: Operator, operands: Sequence[TensorInfo], result: TensorInfo) -> bool:
+        shapes = [
+            shape for info in (*operands, result) if (shape := static_shape(info)) is not None
+        ]
+        types = {info.data_type for info in operands[: 1 if op.op_type == "Reshape" else None]}
+        return (
+            len(shapes) > len(operands)
+            and types == {result.data_type}
+            and result.data_type in _FLOATS
+            and is_plain(op, shapes[:-1], shapes[-1])
+        )
+
+    def _can_fold(self, op: Operator, results: Sequence[TensorInfo]) -> bool:
+        if any(info.containers or info.data_type == TensorProto.STRING for info in results):
+            return False
+        size = sum(_count(info) * _dtype(info).itemsize for info in results)
+        return size <= self._allowance and self._work(op, results) <= _MAX_MULTIPLY_ADDS
+
+    def _folded(self, values: Sequence[Array]) -> list[Finding]:
+        self._allowance -= sum(value.nbytes for value in values)
+        return list(map(_constant, values))
+
+    def _can_try(
+        self,
+        op: Operator,
+        variables: Sequence[TensorInfo],
+        results: Sequence[TensorInfo],
+        is_inferred: bool,
+    ) -> bool:
+        """Tell whether a run on made-up data is cheap, and shows the shapes of every run."""
+        if any(static_shape(i) is None and i.name not in self.items for i in variables):
+            return False
+        if any(list(info.containers) not in ([], [CONTAINER_SEQUENCE]) for info in results):
+            return False
+        is_settled = is_inferred and all(static_shape(info) is not None for info in results)
+        if variables and not is_settled:
+            steering = [info for info in variables if info.name in op.inputs[1:]]
+            if op.op_type in _SIZED_BY_DATA or any(
+                info.data_type in _INDICES or (is_inferred and len(info.shape.sizes) <= 1)
+                for info in steering
+                if not info.containers
+            ):
+                return False
+        held = sum(math.prod(s) for info in variables for s in self.items.get(info.name, ()))
+        size = max(held + sum(map(_count, variables)), sum(map(_count, results)))
+        return size <= _MAX_ELEMENTS and self._work(op, results) <= _MAX_MULTIPLY_ADDS
+
+    def _work(self, op: Operator, results: Sequence[TensorInfo]) -> float:
+        """Estimate the multiply-adds of the operators that do many for each element."""
+        counts = [_count(self.infos[name]) for name in reads(op)]
+        produced = sum(map(_count, results))
+        if "Pool" in op.op_type:
+            kernel = attribute(op, "kernel_shape")
+            sides = (
+                [side for side in kernel if isinstance(side, int)]
+                if isinstance(kernel, list)
+                else []
+            )
+            return float(produced * math.prod(sides[:8]))
+        if "Conv" in op.op_type and len(counts) > 1:
+            weights = max((self.infos[name] for name in reads(op)[1:]), key=_count)
+            window = math.prod(weights.shape.sizes[1:])
+            return float(window * (counts[0] if "Transpose" in op.op_type else produced))
+        if any(word in op.op_type for word in ("MatMul", "Gemm", "Einsum")) and len(counts) > 1:
+            return math.sqrt(produced * math.prod(sorted(counts)[-2:]))
+        return 0.0
+
+    def _sample(self, op: Operator, info: TensorInfo) -> Any:
+        def filled(shape: Sequence[int]) -> Array:
+            if info.data_type == TensorProto.STRING:
+                return np.full(shape, "0", object)
+            return (np.ones if op.op_type in ("Div", "Mod") else np.zeros)(shape, _dtype(info))
+
+        if info.containers:
+            return list(map(filled, self.items[info.name]))
+        return filled(tuple(info.shape.sizes))
+
+
+def measure(op: Operator, shape: Sequence[int]) -> Array:
+    """Compute Shape or Size."""
+    if op.op_type == "Size":
+        return np.array(math.prod(shape), np.int64)
+    return np.array(list(shape)[attribute(op, "start") : attribute(op, "end")], np.int64)
+
+
+def _constant(value: Array) -> Finding:
+    return Finding(array_info("", value), value)
+
+
+def _observed(expected: TensorInfo, value: Any) -> Finding:
+    if isinstance(value, list):
+        return Finding(expected, items=tuple(item.shape for item in value))
+    return Finding(make_info("", expected.data_type, None if value is None else value.shape))
+
+
+def _count(info: TensorInfo) -> int:
+    return math.prod(map(abs, info.shape.sizes))
+
+
+def _dtype(info: TensorInfo) -> np.dtype[Any]:
+    return helper.tensor_dtype_to_np_dtype(info.data_type)

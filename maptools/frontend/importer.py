@@ -1,0 +1,163 @@
+"""The steps of the import stage, in order."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from maptools.core.errors import LimitError, ModelError
+from maptools.core.files import StrPath
+from maptools.core.onnx_export import names_read, nested_operators
+from maptools.core.params import ModelParams
+from maptools.core.progress import Progress, silent
+from maptools.core.tensors import Array
+from maptools.frontend.batch import output_batch_axes
+from maptools.frontend.examine import Examiner
+from maptools.frontend.flatten import Flattener, true_inputs
+from maptools.frontend.inputs import resolve_inputs, shape_flag
+from maptools.frontend.model_file import ExternalData, read_model
+from maptools.frontend.operators import Names, describe, needed_for, number, reads
+from maptools.frontend.propagate import Propagation
+from maptools.frontend.qdq import declared_by_weights, replace_pairs
+from maptools.frontend.values import STORABLE_TYPES, TensorReader, type_name
+from maptools.v1 import graph_pb2, mapping_pb2
+from maptools.v1.onnx_operator_pb2 import Operator
+from maptools.v1.options_pb2 import STAGE_IMPORT
+from maptools.v1.tensor_pb2 import TensorInfo
+
+_TASK = "import"
+_OPERATORS_PER_REPORT = 64
+
+
+class Imported(NamedTuple):
+    """The result of the import stage."""
+
+    graph: graph_pb2.OriginGraph
+    params: ModelParams
+    warnings: list[mapping_pb2.Warning]
+    model_sha256: str
+
+
+class _Source(NamedTuple):
+    """What the file says. It holds no part of the ONNX message, whose memory is thus freed."""
+
+    operators: list[Operator]
+    inputs: list[TensorInfo]
+    outputs: list[str]
+    constants: dict[str, Array]
+    names: Names
+    opset: int
+    digest: str
+
+
+def import_model(
+    path: StrPath,
+    input_shapes: Mapping[str, Sequence[int]] | None = None,
+    progress: Progress = silent,
+) -> Imported:
+    """Read an ONNX file, fold its constants and find the shape of every tensor.
+
+    `input_shapes` fixes the dynamic sizes of inputs. A dynamic batch needs no entry.
+    """
+    progress(_TASK, 0, 1)
+    try:
+        return _convert(_read(path, input_shapes or {}), progress)
+    except (ModelError, LimitError) as error:
+        raise type(error)(f"{path}: {error}", error.field) from error
+
+
+def _read(path: StrPath, input_shapes: Mapping[str, Sequence[int]]) -> _Source:
+    model, file_digest = read_model(path)
+    external = ExternalData(path, model)
+    flat = Flattener(model, TensorReader(external))
+    inputs = resolve_inputs(true_inputs(model.graph), input_shapes)
+    digest = external.digest(file_digest)
+    return _Source(
+        flat.operators, inputs, flat.outputs, flat.constants, flat.names, flat.opset, digest
+    )
+
+
+def _convert(source: _Source, progress: Progress) -> Imported:
+    known = Examiner(source.constants, source.inputs)
+    walk = _propagate(source, known, progress)
+    graph = graph_pb2.OriginGraph(inputs=source.inputs)
+    graph.outputs.extend(known.infos[name] for name in source.outputs)
+    warnings = _settle_batch(graph, walk)
+
+    operators = needed_for(source.outputs, walk.kept)
+    operators, pairs = replace_pairs(operators, source.outputs, known, source.names, source.opset)
+    if pairs:
+        message = (
+            f"{len(pairs)} QuantizeLinear and DequantizeLinear pair(s) on activations became Clips "
+            "to their range; their rounding is left out, so results differ slightly from the model's"
+        )
+        warnings.append(_warning("qdq_rounding_left_out", message))
+    operators = needed_for(source.outputs, operators)
+    number(operators)
+    graph.operators.extend(operators)
+    graph.tensors.extend(known.infos[name] for op in operators for name in op.outputs if name)
+
+    in_attributes = [
+        a.param for op in nested_operators(operators) for a in op.attributes if a.param
+    ]
+    used = [*names_read(operators, graph.outputs), *in_attributes]
+    params = {name: known.constants[name] for name in used if name in known.constants}
+    graph.constants.extend(known.infos[name] for name in params)
+    weights = [entry for entry in declared_by_weights(walk.steps, known) if entry.tensor in params]
+    graph.declared_quantizations.extend([*weights, *pairs])
+    _check_storable(graph)
+    progress(_TASK, len(source.operators) or 1, len(source.operators) or 1)
+    return Imported(graph, ModelParams(params), warnings, source.digest)
+
+
+def _propagate(source: _Source, known: Examiner, progress: Progress) -> Propagation:
+    walk = Propagation(known)
+    for done, op in enumerate(source.operators):
+        if done % _OPERATORS_PER_REPORT == 0:
+            progress(_TASK, done, len(source.operators))
+        walk.take(op)
+    return walk
+
+
+def _settle_batch(graph: graph_pb2.OriginGraph, walk: Propagation) -> list[mapping_pb2.Warning]:
+    """Mark the outputs' batch axes, or else unmark the inputs' and say why."""
+    batched = [info for info in graph.inputs if info.HasField("batch_axis")]
+    if not batched:
+        return []
+    outputs = [info.name for info in graph.outputs]
+    found = output_batch_axes(walk.steps, batched, outputs, walk.known)
+    if isinstance(found, list):
+        for info, axis in zip(graph.outputs, found, strict=True):
+            info.batch_axis = axis
+        return []
+    flags = []
+    for info in batched:
+        sizes: list[int | str] = list(info.shape.sizes)
+        sizes[info.batch_axis] = 4
+        flags.append(shape_flag(info.name, sizes))
+        info.ClearField("batch_axis")
+    message = (
+        f"the mapping takes a batch of 1 only, because {found}; "
+        f"for another batch size compile with, for example, {' '.join(flags)}"
+    )
+    return [_warning("batch_fixed_at_one", message)]
+
+
+def _check_storable(graph: graph_pb2.OriginGraph) -> None:
+    for info in graph.outputs:
+        if info.containers or not info.data_type:
+            raise ModelError(
+                f"output {info.name!r} is not a tensor; export the model with tensors as outputs",
+                info.name,
+            )
+    for info in (*graph.constants, *graph.tensors):
+        if info.data_type not in STORABLE_TYPES:
+            users = (op for op in graph.operators if info.name in (*op.outputs, *reads(op)))
+            place = next((f" of {describe(op)}" for op in users), "")
+            raise ModelError(
+                f"tensor {info.name!r}{place} has type {type_name(info.data_type)}, which an "
+                "artifact cannot hold; export the model in float32 or float16",
+                info.name,
+            )
+
+
+def _warning(code: str, message: str) -> mapping_pb2.Warning:
+    return mapping_pb2.Warning(stage=STAGE_IMPORT, code=code, message=message)
