@@ -5,15 +5,33 @@ from itertools import islice
 from maptools.core.artifact import Artifact
 from maptools.core.errors import VerificationError
 from maptools.v1.verification_pb2 import Problem
-from maptools.verify.header import check_header
+from maptools.verify.order import check_mapping
 
 __all__ = ["Problem", "check", "find_problems"]
 
+_MOST_PROBLEMS = 100
+_MOST_IN_AN_ERROR = 5
+
 
 def find_problems(artifact: Artifact, *, figures: bool = True) -> list[Problem]:
-    return list(islice(check_header(artifact.mapping, artifact.params), 100))
+    """Return what is wrong with an artifact, whole, partial or stripped; nothing if it is sound.
+
+    The problems, at most 100, are those of the earliest check that fails. Without `figures`, the
+    stored Summary and required features are not checked: another tool's edit leaves them stale.
+    """
+    mapping = artifact.copy().mapping
+    # Fields of a later minor version may be ignored, also when comparing copies of a message.
+    mapping.DiscardUnknownFields()
+    return list(islice(check_mapping(mapping, artifact.params, figures), _MOST_PROBLEMS))
 
 
 def check(artifact: Artifact, *, figures: bool = True) -> None:
-    if problems := find_problems(artifact, figures=figures):
-        raise VerificationError("; ".join(p.message for p in problems[:5]), problems[0].field)
+    """Raise a VerificationError if `find_problems` finds any."""
+    problems = find_problems(artifact, figures=figures)
+    if not problems:
+        return
+    lines = [f"{found.message} [{found.field}]" for found in problems[:_MOST_IN_AN_ERROR]]
+    if more := len(problems) - len(lines):
+        lines.append(f"and {'at least ' if len(problems) == _MOST_PROBLEMS else ''}{more} more")
+    separator = "\n  " if len(lines) > 1 else " "
+    raise VerificationError(separator.join(["verification failed:", *lines]), problems[0].field)

@@ -20,6 +20,10 @@ def problem(code: str, field: str, message: str) -> Problem:
 
 
 def in_turn(*checks: Iterable[Problem]) -> Problems:
+    return first_failing(checks)
+
+
+def first_failing(checks: Iterable[Iterable[Problem]]) -> Problems:
     """Give the problems of the first check that has any. Later checks do not start."""
     for check in checks:
         clean = True
@@ -109,6 +113,17 @@ def first_difference(actual: Message, expected: Message) -> tuple[str, str]:
         inner, how = first_difference(got, want)
         return f"{path}.{inner}", how
     return "", "differs"
+
+
+def same_lists(
+    actual: Sequence[Message], expected: Sequence[Message], field: str, source: str
+) -> Problems:
+    if len(actual) != len(expected):
+        message = f"{field} has {len(actual)} entries, and {source} has {len(expected)}"
+        yield problem("mismatch", field, message)
+        return
+    for index, (got, want) in enumerate(zip(actual, expected, strict=True)):
+        yield from same(got, want, f"{field}[{index}]", f"{field}[{index}]", source)
 
 
 def same(actual: Message, expected: Message, field: str, label: str, source: str) -> Problems:

@@ -1,0 +1,132 @@
+"""The Deployment's own settings, and its agreement with the stages that it was made from."""
+
+from maptools.core.chip import check_chip
+from maptools.core.errors import ChipError
+from maptools.v1.chip_pb2 import Chip
+from maptools.v1.ctg_pb2 import StreamSource
+from maptools.v1.deployment_pb2 import Deployment, TileInput
+from maptools.v1.mapping_pb2 import Mapping
+from maptools.verify.connections import MERGE, connection_label, inputs_of
+from maptools.verify.integers import precision_of
+from maptools.verify.mesh import link_of, place_of, places_of
+from maptools.verify.problems import Problems, in_turn, presence, problem, same, same_lists
+from maptools.verify.tables import Sender, Tables, tile_inputs
+from maptools.verify.tiles import tile_label
+
+
+def check_hardware(mapping: Mapping) -> Problems:
+    """Check the Deployment's crossbar, precision and ADC steps, with or without a chip."""
+    deployment, chip = mapping.deployment, mapping.chip
+    quantized = deployment.HasField("precision")
+    try:
+        check_chip(Chip(crossbar=deployment.crossbar, precision=deployment.precision))
+    except ChipError as error:
+        yield problem("out_of_range", f"deployment.{error.field}", f"the deployment's {error}")
+    if mapping.HasField("chip"):
+        label = "the deployment's crossbar"
+        yield from same(
+            deployment.crossbar, chip.crossbar, "deployment.crossbar", label, "the chip's"
+        )
+    for part in deployment.precision.DESCRIPTOR.fields if quantized else ():
+        field, bits = "deployment.precision", getattr(deployment.precision, part.name)
+        yield from presence(deployment.precision, part.name, True, field, "the precision")
+        if (wanted := getattr(chip.precision, part.name)) not in (0, bits):
+            message = f"the deployment has {part.name} {bits}, and the chip {wanted}"
+            yield problem("mismatch", f"{field}.{part.name}", message)
+    for index, tile in enumerate(deployment.tiles):
+        field = f"deployment.tiles[{index}]"
+        yield from presence(tile, "position", True, field, tile_label(tile))
+        if tile.HasField("adc_step") and not (quantized and tile.adc_step):
+            message = f"{tile_label(tile)} has an ADC step of 0, or one without integers"
+            yield problem("out_of_range", f"{field}.adc_step", message)
+
+
+def check_copies(mapping: Mapping) -> Problems:
+    return in_turn(_check_settings(mapping), _check_tiles(mapping))
+
+
+def _check_settings(mapping: Mapping) -> Problems:
+    deployment, precision = mapping.deployment, precision_of(mapping)
+    label = "the deployment's mesh"
+    yield from same(deployment.mesh, mapping.layout.mesh, "deployment.mesh", label, "the layout's")
+    quantized = precision is not None
+    label = f"a {'quantized' if quantized else 'float'} deployment"
+    yield from presence(deployment, "precision", quantized, "deployment", label)
+    if precision is not None:
+        field, label = "deployment.precision", "the deployment's precision"
+        yield from same(deployment.precision, precision, field, label, "the quantization's")
+    for name, owner in (
+        ("inputs", "origin_graph"),
+        ("outputs", "origin_graph"),
+        ("schedule", "device_graph"),
+        ("bridges", "device_graph"),
+    ):
+        original = getattr(getattr(mapping, owner), name)
+        yield from same_lists(getattr(deployment, name), original, f"deployment.{name}", owner)
+    if len(deployment.tiles) != len(mapping.ctg.tiles):
+        counts = f"{len(deployment.tiles)} tiles, and the CTG has {len(mapping.ctg.tiles)}"
+        yield problem("mismatch", "deployment.tiles", f"the deployment has {counts}")
+
+
+def _check_tiles(mapping: Mapping) -> Problems:
+    places = places_of(mapping.ctg, mapping.layout)
+    channels = {route.connection: route.virtual_channel for route in mapping.routing.routes}
+    calibrated = mapping.HasField("adc_calibration")
+
+    def deployed(stream: StreamSource) -> TileInput:
+        if stream.HasField("bridge"):
+            return TileInput(bridge=stream.bridge)
+        return TileInput(virtual_channel=channels[stream.connection])
+
+    for index, tile in enumerate(mapping.deployment.tiles):
+        field, label, logical = (
+            f"deployment.tiles[{index}]",
+            tile_label(tile),
+            mapping.ctg.tiles[index],
+        )
+        if tile.id != logical.id:
+            message = f"{label} is listed where the CTG has {tile_label(logical)}"
+            yield problem("mismatch", f"{field}.id", message)
+            continue
+        if place_of(tile.position) != places[index]:
+            message = f"{label} is not at its position in the layout, {places[index]}"
+            yield problem("mismatch", f"{field}.position", message)
+        if tile.segment != logical.segment:
+            message = f"{label} is in segment {tile.segment}, and in {logical.segment} in the CTG"
+            yield problem("mismatch", f"{field}.segment", message)
+        what = f"the config (steps, weights and channel ranges) of {label}"
+        yield from same(tile.config, logical.config, f"{field}.config", what, "the CTG's")
+        taps = f"{field}.bridge_taps"
+        yield from same_lists(tile.bridge_taps, logical.bridge_taps, taps, f"{label} in the CTG")
+        inputs = [(path, deployed(stream)) for _, path, stream in inputs_of(logical)]
+        if list(tile_inputs(tile)) != inputs:
+            message = f"{label} does not read the virtual channels and bridges of its streams"
+            yield problem("mismatch", f"{field}.cast_inputs", message)
+        stage = f"{'after' if calibrated else 'before'} ADC calibration, {label}"
+        yield from presence(tile, "adc_step", calibrated, field, stage)
+
+
+def check_tables_follow_routes(mapping: Mapping, tables: Tables) -> Problems:
+    """Check sound tables against a sound routing."""
+    deployment: Deployment = mapping.deployment
+    unplanned = dict(tables.packet_links)
+    for route in mapping.routing.routes:
+        connection = mapping.ctg.connections[route.connection]
+        if connection.kind == MERGE:
+            links, missed = tables.merge_links[connection.targets[0]], []
+        else:
+            sender = Sender(connection.sources[0], route.virtual_channel)
+            links = unplanned.pop(sender, [])
+            places = (place_of(deployment.tiles[index].position) for index in connection.targets)
+            missed = [at for at in places if tables.deliveries[at, sender.channel] != sender]
+        label = connection_label(connection)
+        for place in missed[:1]:
+            message = f"the router at {place} delivers another stream to its port than {label}"
+            yield problem("wrong_table", "deployment.routers", message)
+        if odd := set(links).symmetric_difference(map(link_of, route.edges)):
+            source, target = min(odd)
+            message = (
+                f"the router tables and the route of {label} disagree on the port "
+                f"from {source} to {target}"
+            )
+            yield problem("mismatch", "deployment.routers", message)

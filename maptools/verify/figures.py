@@ -1,0 +1,122 @@
+"""The stored Summary and required features are true."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+
+from maptools.core.tensors import static_shape
+from maptools.v1.mapping_pb2 import Mapping
+from maptools.verify.connections import MERGE
+from maptools.verify.device import width_of
+from maptools.verify.mesh import Link, link_of
+from maptools.verify.onnx_graphs import tensors_by_name
+from maptools.verify.operators import size_of
+from maptools.verify.problems import Problems, problem
+from maptools.verify.schedule import device_segments
+
+Figures = Iterator[tuple[str, float | None]]
+
+_ANALYSIS_FIGURES = (
+    "frames_per_second",
+    "latency_seconds",
+    "energy_joules_per_frame",
+    "area_mm2",
+    "buffer_values",
+)
+
+
+def check_features(mapping: Mapping, quantized: bool) -> Problems:
+    convs = [op.config.conv for op in mapping.device_graph.operators]
+    needed = {
+        "quantized": quantized,
+        "input_dilation": any(size_of(conv.input_dilation) != (1, 1) for conv in convs),
+        "multi_stream": any(len(tile.cast_inputs) > 1 for tile in mapping.ctg.tiles),
+    }
+    for feature, is_needed in needed.items():
+        if (feature in mapping.required_features) != is_needed:
+            fault = "lacks {!r}, which the mapping uses" if is_needed else "has the unused {!r}"
+            message = f"required_features {fault.format(feature)}"
+            yield problem("wrong_features", "required_features", message)
+
+
+def check_summary(mapping: Mapping) -> Problems:
+    """A stage that has not run gives no figures, which means 0. None is a figure not known."""
+    derived = dict(_dispatch_figures(mapping)) if mapping.HasField("device_graph") else {}
+    if mapping.HasField("ctg"):
+        derived.update(_tile_figures(mapping))
+    derived.update(mesh_width=mapping.layout.mesh.width, mesh_height=mapping.layout.mesh.height)
+    derived.update(_traffic_figures(mapping))
+    for name in _ANALYSIS_FIGURES:
+        is_gone = not mapping.HasField("origin_graph") and not mapping.HasField("analysis")
+        derived[name] = None if is_gone else getattr(mapping.analysis, name)
+    for part in mapping.summary.DESCRIPTOR.fields:
+        stored, true = getattr(mapping.summary, part.name), derived.get(part.name, 0)
+        field, tolerance = f"summary.{part.name}", 1e-9 if isinstance(stored, float) else 0
+        if not 0 <= stored < math.inf:
+            yield problem("wrong_figure", field, f"the summary's {part.name} is {stored}")
+        elif true is not None and abs(stored - true) > tolerance * true:
+            message = f"the summary's {part.name} is {stored:,}, and the true figure is {true:,}"
+            yield problem("wrong_figure", field, message)
+
+
+def _dispatch_figures(mapping: Mapping) -> Figures:
+    bridges = mapping.device_graph.bridges
+    yield "host_operators", len(mapping.host_graph.operators)
+    yield "device_segments", device_segments(mapping.device_graph)
+    yield "bridges", len(bridges)
+    loads = (width_of(b.channels) * b.view.shape.height * b.view.shape.width for b in bridges)
+    yield "bridge_load", sum(loads)
+    yield "device_conv_share", _conv_share(mapping) if mapping.HasField("origin_graph") else None
+
+
+def _conv_share(mapping: Mapping) -> float | None:
+    tensors = tensors_by_name(mapping.origin_graph)
+    on_device = {number for op in mapping.device_graph.operators for number in op.origins}
+    total = placed = 0
+    for op in mapping.origin_graph.operators:
+        if op.domain or op.op_type not in ("Conv", "ConvTranspose"):
+            continue
+        # Each element of this tensor meets the weights of one index of their first axis.
+        dense = static_shape(tensors[op.outputs[0] if op.op_type == "Conv" else op.inputs[0]])
+        weights = static_shape(tensors[op.inputs[1]])
+        if dense is None or weights is None:
+            return None
+        work = math.prod(dense) * math.prod(weights[1:])
+        total += work
+        placed += work if op.id in on_device else 0
+    return placed / total if total else 1.0
+
+
+def _tile_figures(mapping: Mapping) -> Figures:
+    tiles, crossbar = len(mapping.ctg.tiles), mapping.chip.crossbar
+    convs = [op.config.conv for op in mapping.device_graph.operators]
+    weights = sum(
+        conv.output_channels
+        * conv.input_channels
+        // conv.groups
+        * math.prod(size_of(conv.kernel_size))
+        for conv in convs
+        if not conv.identity
+    )
+    packets = [connection for connection in mapping.ctg.connections if connection.kind != MERGE]
+    yield "tiles", tiles
+    yield "utilization", weights / (tiles * crossbar.rows * crossbar.cols) if tiles else 0
+    yield "hop_load_bound", sum(connection.load * len(connection.targets) for connection in packets)
+    yield "peak_load_bound", max((connection.load for connection in packets), default=0)
+
+
+def _traffic_figures(mapping: Mapping) -> Figures:
+    loads: Counter[Link] = Counter()
+    users: Counter[Link] = Counter()
+    channels = 0
+    for route in mapping.routing.routes:
+        connection = mapping.ctg.connections[route.connection]
+        if connection.kind != MERGE:
+            links = [link_of(edge) for edge in route.edges]
+            loads.update(dict.fromkeys(links, connection.load))
+            users.update(links)
+            channels = max(channels, route.virtual_channel + 1)
+    yield "hop_load", loads.total()
+    yield "peak_load", max(loads.values(), default=0)
+    yield "max_conflicts", max(users.values(), default=0)
+    yield "virtual_channels", channels

@@ -1,0 +1,264 @@
+"""The arithmetic of a quantized mapping: ranges, tables, and no overflow for any input."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from maptools.core.params import ModelParams
+from maptools.core.tensors import Array
+from maptools.v1.chip_pb2 import Precision
+from maptools.v1.graph_pb2 import DeviceGraph, DeviceOperator
+from maptools.v1.mapping_pb2 import Mapping
+from maptools.v1.operator_pb2 import Pooling, PoolMode
+from maptools.v1.quant_pb2 import (
+    CalibrationMethod,
+    CalibrationSource,
+    OperatorQuantConfig,
+    Rescale,
+    TileQuantConfig,
+)
+from maptools.verify.device import source_of, width_of
+from maptools.verify.operators import adds, check_param, pads_by_axis, size_of
+from maptools.verify.problems import (
+    Problems,
+    Span,
+    in_turn,
+    known,
+    presence,
+    problem,
+    quoted,
+    within,
+)
+
+QUANT_CONFIGS = ("conv_quant_config", "sum_quant_config", "act_quant_config")
+
+_MAX_MULTIPLIER = 2**30
+_MAX_SHIFT = 61
+_WEIGHTS_AT_ONCE = 2**20
+
+
+def precision_of(mapping: Mapping) -> Precision | None:
+    """Return the widths with which the tiles of a mapping compute, or None for floats."""
+    if not mapping.HasField("quantization"):
+        return None
+    record = mapping.quantization
+    precision = Precision(weight_bits=record.weight_bits, activation_bits=record.activation_bits)
+    precision.MergeFrom(mapping.chip.precision)
+    return precision
+
+
+def check_record(mapping: Mapping) -> Problems:
+    record, options = mapping.quantization, mapping.provenance.options
+    for name in ("weight_bits", "activation_bits"):
+        bits, field = getattr(record, name), f"quantization.{name}"
+        yield from within(bits, 2, 8, field, field)
+        wanted = getattr(mapping.chip.precision, name) or options.quantize_bits or bits
+        if bits != wanted:
+            message = f"{field} is {bits}, and the chip and the options say {wanted}"
+            yield problem("mismatch", field, message)
+    for name, enum in (("method", CalibrationMethod), ("source", CalibrationSource)):
+        field = f"quantization.{name}"
+        yield from known(enum.DESCRIPTOR, getattr(record, name), field, field)
+
+
+def check_integers(
+    device: DeviceGraph, params: ModelParams, precision: Precision | None, described: bool
+) -> Problems:
+    """`described` says that the operators should tell what their integers mean."""
+    yield from in_turn(
+        _check_presence(device, precision is not None, described),
+        _check_arithmetic(device, params, precision) if precision is not None else (),
+        _check_meanings(device, params, precision) if precision is not None and described else (),
+    )
+
+
+def _check_presence(device: DeviceGraph, quantized: bool, described: bool) -> Problems:
+    kind = "quantized" if quantized else "float"
+    for bridge in device.bridges:
+        field = f"device_graph.bridges[{bridge.id}]"
+        yield from presence(bridge, "quant", quantized, field, f"{kind} bridge {bridge.id}")
+    for op in device.operators:
+        field, label = f"device_graph.operators[{op.id}]", f"{kind} layer {op.id}"
+        yield from presence(op, "tqc", quantized, field, label)
+        for name in QUANT_CONFIGS:
+            yield from presence(op.config, name, quantized and described, f"{field}.config", label)
+
+
+def _signed(bits: int) -> Span:
+    return -(1 << (bits - 1)), (1 << (bits - 1)) - 1
+
+
+def _check_inside(values: Span, room: Span, field: str, label: str) -> Problems:
+    if not room[0] <= values[0] <= values[1] <= room[1]:
+        message = f"the range of {label} is {list(values)}, which is not within {list(room)}"
+        yield problem("wrong_quantization", field, message)
+
+
+def _check_scales(
+    config: OperatorQuantConfig, bits: int, channels: int, field: str, label: str
+) -> Problems:
+    yield from in_turn(
+        within(config.bits, 1, bits, f"{field}.bits", f"the width in bits of {label}"),
+        _check_own_width(config, field, label),
+    )
+    scales = config.scales
+    if len(scales) not in (1, channels) or not all(0 < scale < math.inf for scale in scales):
+        message = f"{label} needs one positive scale, or one for each of {channels} channels"
+        yield problem("wrong_quantization", f"{field}.scales", message)
+
+
+def _check_own_width(config: OperatorQuantConfig, field: str, label: str) -> Problems:
+    yield from _check_inside((config.min, config.max), _signed(config.bits), field, label)
+
+
+def _check_arithmetic(device: DeviceGraph, params: ModelParams, precision: Precision) -> Problems:
+    def each_part() -> Problems:
+        for bridge in device.bridges:
+            field, label = f"device_graph.bridges[{bridge.id}].quant", f"bridge {bridge.id}"
+            channels = width_of(bridge.channels)
+            yield from _check_scales(
+                bridge.quant, precision.activation_bits, channels, field, label
+            )
+        for op in device.operators:
+            field, label = f"device_graph.operators[{op.id}].tqc", f"layer {op.id}"
+            yield from _check_tqc(op, params, precision, field, label)
+
+    return in_turn(each_part(), _check_accumulators(device, params, precision))
+
+
+def _check_rescales(rescales: Iterable[Rescale], field: str, label: str) -> Problems:
+    for index, rescale in enumerate(rescales):
+        if rescale.multiplier > _MAX_MULTIPLIER or rescale.shift > _MAX_SHIFT:
+            message = f"a rescale of {label} has a multiplier over 2^30 or a shift over 61"
+            yield problem("wrong_quantization", f"{field}[{index}]", message)
+
+
+def _check_tqc(
+    op: DeviceOperator, params: ModelParams, precision: Precision, field: str, label: str
+) -> Problems:
+    tqc, channels, pool = op.tqc, op.config.conv.output_channels, op.config.pool
+    counts = {"rescales": channels, "gather_multipliers": channels if adds(op.config) else 0}
+    for name, wanted in counts.items():
+        if (count := len(getattr(tqc, name))) != wanted:
+            message = f"{label} has {count} {name}, and its channels need {wanted}"
+            yield problem("wrong_quantization", f"{field}.{name}", message)
+    yield from _check_rescales(tqc.rescales, f"{field}.rescales", label)
+    if max(tqc.gather_multipliers, default=0) > _MAX_MULTIPLIER:
+        message = f"a gather multiplier of {label} is over 2^30"
+        yield problem("wrong_quantization", f"{field}.gather_multipliers", message)
+    outputs, sums = (tqc.output_min, tqc.output_max), (tqc.sum_min, tqc.sum_max)
+    room = _signed(precision.activation_bits)
+    yield from _check_inside(outputs, room, f"{field}.output_min", f"the outputs of {label}")
+    if pool.mode == PoolMode.POOL_MODE_AVERAGE:
+        yield from _check_averages(tqc, pool, f"{field}.average_rescales", label)
+        outputs = _signed(32)  # the pool saturates them
+    elif tqc.average_rescales:
+        message = f"{label} has average rescales and no AveragePool"
+        yield problem("unexpected", f"{field}.average_rescales", message)
+    if not tqc.HasField("table"):
+        yield from _check_inside(sums, outputs, f"{field}.sum_min", f"the sums of {label}")
+        return
+    field, label, entries = f"{field}.table", f"the table of {label}", sums[1] - sums[0] + 1
+    name, shapes = tqc.table.param, [(1, entries), (channels, entries)]
+    yield from in_turn(
+        within(entries, 1, 1 << precision.table_bits, field, f"the length of {label}"),
+        check_param(params, name, shapes, ["int8"], field, label),
+        _check_values(params, name, outputs, field, label),
+    )
+
+
+def _check_values(params: ModelParams, name: str, room: Span, field: str, label: str) -> Problems:
+    values = int(params[name].min()), int(params[name].max())
+    yield from _check_inside(values, room, field, f"{label} (param {quoted(name)})")
+
+
+def _counted_sides(pool: Pooling, axis: int) -> set[int]:
+    """Return how many pixels an average can count along one axis."""
+    size, side = size_of(pool.input_size)[axis], size_of(pool.kernel_size)[axis]
+    stride, windows = size_of(pool.strides)[axis], size_of(pool.output_size)[axis]
+    before, after = pads_by_axis(pool.pads)[axis]
+    counted_before, counted_after = pads_by_axis(pool.counted_pads)[axis]
+    # Windows away from both ends all count the same.
+    near = min(windows, max(before, after) // stride + 2)
+    starts = (at * stride - before for at in (*range(near), *range(windows - near, windows)))
+    return {min(at + side, size + counted_after) - max(at, -counted_before) for at in starts}
+
+
+def _check_averages(tqc: TileQuantConfig, pool: Pooling, field: str, label: str) -> Problems:
+    entries = tqc.average_rescales
+    yield from _check_rescales((entry.rescale for entry in entries), field, label)
+    divisors, possible = [entry.divisor for entry in entries], set[int]()
+    widths = _counted_sides(pool, 1)
+    for height in _counted_sides(pool, 0):
+        possible.update(height * width for width in widths)
+        if len(possible) > len(divisors):
+            break
+    if divisors != sorted(possible):
+        message = f"{label} needs one average rescale for each divisor of its windows, in order"
+        yield problem("wrong_quantization", field, message)
+    largest = 128 if tqc.HasField("table") else max(-tqc.sum_min, tqc.sum_max)
+    if any(largest * entry.divisor * entry.rescale.multiplier > 2**62 for entry in entries):
+        yield problem("overflow", field, f"the average of {label} can overflow 64 bits")
+
+
+def _check_accumulators(device: DeviceGraph, params: ModelParams, precision: Precision) -> Problems:
+    ranges = {
+        "layer": [(op.tqc.output_min, op.tqc.output_max) for op in device.operators],
+        "bridge": [(bridge.quant.min, bridge.quant.max) for bridge in device.bridges],
+    }
+    least, most = _signed(precision.accumulator_bits)
+    for op in device.operators:
+        config, field = op.config, f"device_graph.operators[{op.id}].config"
+        name, room = config.conv.weights, _signed(precision.weight_bits)
+        label = f"the weights of layer {op.id}"
+        yield from _check_values(params, name, room, f"{field}.conv.weights", label)
+        bias = params[config.bias].astype(np.int64) if config.HasField("bias") else np.int64(0)
+        if params[name][0].size * 128 * 128 + np.abs(bias).max() <= most:
+            continue
+        inputs = np.repeat(
+            [ranges[kind][number] for kind, number in map(source_of, op.inputs)],
+            [width_of(box.channels) for box in op.inputs],
+            axis=0,
+        )
+        lows, highs = _sum_bounds(params[name], inputs, config.conv.groups)
+        low, high = (lows + np.minimum(bias, 0)).min(), (highs + np.maximum(bias, 0)).max()
+        if low < least or high > most:
+            message = (
+                f"the accumulator of layer {op.id} can overflow: its sums reach from {low:,} to "
+                f"{high:,}, and it has {precision.accumulator_bits} bits"
+            )
+            yield problem("overflow", field, message)
+
+
+def _sum_bounds(weights: Array, inputs: Array, groups: int) -> tuple[Array, Array]:
+    """Bound each output channel's partial sums, given each input channel's [min, max]."""
+    outputs, fan = weights.shape[:2]
+    # Padding, and the rows that a partial sum leaves out, give 0.
+    least = np.minimum(inputs[:, 0], 0).reshape(groups, fan)
+    most = np.maximum(inputs[:, 1], 0).reshape(groups, fan)
+    lows, highs = np.empty(outputs, np.int64), np.empty(outputs, np.int64)
+    step = max(1, _WEIGHTS_AT_ONCE // weights[0].size)
+    for first in range(0, outputs, step):
+        rows = slice(first, first + step)
+        part, group = (
+            weights[rows],
+            np.arange(first, min(first + step, outputs)) * groups // outputs,
+        )
+        positive = np.maximum(part, 0).sum(axis=(2, 3), dtype=np.int64)
+        negative = np.minimum(part, 0).sum(axis=(2, 3), dtype=np.int64)
+        lows[rows] = (positive * least[group] + negative * most[group]).sum(axis=1)
+        highs[rows] = (positive * most[group] + negative * least[group]).sum(axis=1)
+    return lows, highs
+
+
+def _check_meanings(device: DeviceGraph, params: ModelParams, precision: Precision) -> Problems:
+    widths: Sequence[int] = (precision.weight_bits, 32, precision.activation_bits)
+    for op in device.operators:
+        field, conv = f"device_graph.operators[{op.id}].config", op.config.conv
+        for name, bits in zip(QUANT_CONFIGS, widths, strict=True):
+            config, label = getattr(op.config, name), f"{name} of layer {op.id}"
+            yield from _check_scales(config, bits, conv.output_channels, f"{field}.{name}", label)
+        room = op.config.conv_quant_config.min, op.config.conv_quant_config.max
+        label = f"the weights of layer {op.id}"
+        yield from _check_values(params, conv.weights, room, f"{field}.conv_quant_config", label)

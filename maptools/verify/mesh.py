@@ -1,0 +1,243 @@
+"""The layout and the routing."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+
+from maptools.core import limits
+from maptools.core.geometry import PORT_STEP, LogicalTile
+from maptools.v1.chip_pb2 import Chip, Mesh
+from maptools.v1.ctg_pb2 import CTG, Connection
+from maptools.v1.geometry_pb2 import MeshEdge, PhysicalTile
+from maptools.v1.noc_pb2 import Layout, Route, Routing
+from maptools.verify.connections import MERGE, connection_label
+from maptools.verify.problems import Problems, in_turn, presence, problem, same, within
+from maptools.verify.tiles import cluster_label, clusters_of, tile_label
+
+Place = tuple[int, int]
+Link = tuple[Place, Place]
+
+
+def place_of(position: PhysicalTile) -> Place:
+    return position.x, position.y
+
+
+def link_of(edge: MeshEdge) -> Link:
+    return place_of(edge.source), place_of(edge.target)
+
+
+def places_of(ctg: CTG, layout: Layout) -> list[Place]:
+    """Return where each of the CTG's tiles sits in a sound layout."""
+    places = {LogicalTile.from_message(p.logical): place_of(p.physical) for p in layout.placements}
+    return [places[LogicalTile.from_message(tile.id)] for tile in ctg.tiles]
+
+
+class Grid:
+    """A mesh with its faults."""
+
+    def __init__(self, mesh: Mesh, chip: Chip) -> None:
+        self.width, self.height = mesh.width, mesh.height
+        self.dead_tiles = {place_of(tile) for tile in chip.dead_tiles}
+        self.dead_links = {link_of(edge) for edge in chip.dead_links}
+        self.dead_links |= {(target, source) for source, target in self.dead_links}
+        self.channels = chip.virtual_channels or limits.MAX_VIRTUAL_CHANNELS
+
+    def __str__(self) -> str:
+        return f"the {self.width}x{self.height} mesh"
+
+    def __contains__(self, place: Place) -> bool:
+        return 0 <= place[0] < self.width and 0 <= place[1] < self.height
+
+    def link_fault(self, link: Link) -> str | None:
+        source, target = link
+        if source not in self or target not in self:
+            return f"leaves {self}"
+        if abs(source[0] - target[0]) + abs(source[1] - target[1]) != 1:
+            return "does not join neighbours"
+        return "is a dead link" if link in self.dead_links else None
+
+    def check_places(self, places: Iterable[tuple[Place, str, str]]) -> Problems:
+        """Check tiles given as (place, label, field)."""
+        taken: dict[Place, str] = {}
+        for place, label, field in places:
+            if place not in self:
+                yield problem("off_mesh", field, f"{label} is placed at {place}, outside {self}")
+            elif place in self.dead_tiles:
+                yield problem("dead_tile", field, f"{label} is placed at {place}, a dead tile")
+            elif taken.setdefault(place, label) != label:
+                message = f"{label} and {taken[place]} are both placed at {place}"
+                yield problem("shared_tile", field, message)
+
+    def check_channel(self, channel: int, field: str, label: str) -> Problems:
+        if channel >= self.channels:
+            message = f"{label} uses virtual channel {channel}, and the chip has {self.channels}"
+            yield problem("chip_limit", field, message)
+
+
+def check_mesh(mesh: Mesh, chip: Chip, field: str) -> Problems:
+    for name in ("width", "height"):
+        side, label = getattr(mesh, name), f"the mesh's {name}"
+        yield from within(side, 1, limits.MAX_MESH_SIDE, f"{field}.{name}", label)
+    if chip.HasField("mesh"):
+        yield from same(mesh, chip.mesh, field, "the mesh", "the chip's")
+
+
+def check_layout(ctg: CTG, layout: Layout, chip: Chip) -> Problems:
+    grid = Grid(layout.mesh, chip)
+    return in_turn(
+        check_mesh(layout.mesh, chip, "layout.mesh"),
+        _check_each_placed_once(ctg, layout),
+        grid.check_places(
+            (
+                place_of(placement.physical),
+                f"tile {LogicalTile.from_message(placement.logical)}",
+                f"layout.placements[{index}].physical",
+            )
+            for index, placement in enumerate(layout.placements)
+        ),
+        _check_clusters(ctg, layout, grid),
+    )
+
+
+def _check_each_placed_once(ctg: CTG, layout: Layout) -> Problems:
+    placed = {LogicalTile.from_message(tile.id): False for tile in ctg.tiles}
+    for index, placement in enumerate(layout.placements):
+        tile, field = LogicalTile.from_message(placement.logical), f"layout.placements[{index}]"
+        for name in ("logical", "physical"):
+            yield from presence(placement, name, True, field, f"the placement of tile {tile}")
+        if tile not in placed:
+            message = f"the layout places tile {tile}, which the CTG lacks"
+            yield problem("unexpected", f"{field}.logical", message)
+            continue
+        if placed[tile]:
+            yield problem("duplicate", f"{field}.logical", f"the layout places tile {tile} twice")
+        placed[tile] = True
+    for tile, is_placed in placed.items():
+        if not is_placed:
+            yield problem("missing", "layout.placements", f"the layout does not place tile {tile}")
+
+
+def _reachable(start: Place, onward: Mapping[Place, Sequence[Place]]) -> set[Place]:
+    reached, frontier = {start}, [start]
+    while frontier:
+        for place in onward.get(frontier.pop(), ()):
+            if place not in reached:
+                reached.add(place)
+                frontier.append(place)
+    return reached
+
+
+def _check_clusters(ctg: CTG, layout: Layout, grid: Grid) -> Problems:
+    places = places_of(ctg, layout)
+    for cluster in clusters_of(ctg.tiles):
+        onward = {
+            (x, y): [
+                (x + dx, y + dy)
+                for dx, dy in PORT_STEP.values()
+                if ((x, y), (x + dx, y + dy)) not in grid.dead_links
+            ]
+            for x, y in places[cluster.start : cluster.stop]
+        }
+        reached = _reachable(places[cluster[0]], onward)
+        if apart := [index for index in cluster if places[index] not in reached]:
+            tile = ctg.tiles[apart[0]]
+            message = (
+                f"{cluster_label(tile)} is not connected: {tile_label(tile)} at "
+                f"{places[apart[0]]} has no path of live links within the cluster to its root at "
+                f"{places[cluster[0]]}"
+            )
+            yield problem("split_cluster", "layout.placements", message)
+
+
+def check_routing(ctg: CTG, layout: Layout, routing: Routing, chip: Chip) -> Problems:
+    grid, places = Grid(layout.mesh, chip), places_of(ctg, layout)
+    return in_turn(
+        _check_each_routed_once(ctg, routing),
+        (
+            found
+            for index, route in enumerate(routing.routes)
+            for found in _check_route(route, ctg, places, grid, f"routing.routes[{index}]")
+        ),
+        _check_sharing(ctg, routing, places),
+    )
+
+
+def _check_each_routed_once(ctg: CTG, routing: Routing) -> Problems:
+    waiting = set(range(len(ctg.connections)))
+    for index, route in enumerate(routing.routes):
+        if route.connection not in waiting:
+            fault = "twice" if route.connection < len(ctg.connections) else "which the CTG lacks"
+            message = f"the routing has a route for connection {route.connection}, {fault}"
+            yield problem("unexpected", f"routing.routes[{index}].connection", message)
+        waiting.discard(route.connection)
+    for number in sorted(waiting):
+        message = f"{connection_label(ctg.connections[number])} has no route"
+        yield problem("missing", "routing.routes", message)
+
+
+def _check_route(route: Route, ctg: CTG, places: list[Place], grid: Grid, field: str) -> Problems:
+    connection = ctg.connections[route.connection]
+    label = f"the route of {connection_label(connection)}"
+    if connection.kind != MERGE:
+        yield from grid.check_channel(route.virtual_channel, f"{field}.virtual_channel", label)
+    links = [link_of(edge) for edge in route.edges]
+    for index, link in enumerate(links):
+        if fault := grid.link_fault(link):
+            message = f"{label} has the edge {link[0]}-{link[1]}, which {fault}"
+            yield problem("wrong_link", f"{field}.edges[{index}]", message)
+            return
+    if fault := _tree_fault(connection, links, ctg, places):
+        yield problem("wrong_route", f"{field}.edges", f"{label} {fault}")
+
+
+def _tree_fault(
+    connection: Connection, links: list[Link], ctg: CTG, places: list[Place]
+) -> str | None:
+    (hub, *_), tiles = connection.sources, connection.targets
+    if connection.kind == MERGE:
+        # Seen from its root, a merge tree is a multicast tree.
+        (hub, *_), tiles = connection.targets, connection.sources
+        links = [(target, source) for source, target in links]
+    ends = {places[index]: index for index in tiles}
+    children: dict[Place, list[Place]] = defaultdict(list)
+    nodes = {places[hub]}
+    for parent, child in links:
+        if child in nodes:
+            return f"is no tree: it has a loop, a second path or a reversed link at {child}"
+        if connection.kind == MERGE and child not in ends:
+            return f"leaves its cluster at {child}"
+        nodes.add(child)
+        children[parent].append(child)
+    reached = _reachable(places[hub], children)
+    for place, index in ends.items():
+        if place not in reached:
+            return (
+                f"does not join {tile_label(ctg.tiles[index])} at {place} "
+                f"to {tile_label(ctg.tiles[hub])} at {places[hub]}"
+            )
+    for _, child in links:
+        if child not in reached:
+            return f"has a link at {child} that is not connected to its tree"
+        if child not in children and child not in ends:
+            return f"has a branch that ends at {child}, where no tile reads it"
+    return None
+
+
+def _check_sharing(ctg: CTG, routing: Routing, places: list[Place]) -> Problems:
+    users: dict[tuple[int, str, Place | Link], Connection] = {}
+    for index, route in enumerate(routing.routes):
+        connection, channel = ctg.connections[route.connection], route.virtual_channel
+        if connection.kind == MERGE:
+            continue
+        parts: list[tuple[str, Place | Link]] = [("link", link_of(edge)) for edge in route.edges]
+        parts += [("local input port of the router at", places[at]) for at in connection.sources]
+        parts += [("local output port of the router at", places[at]) for at in connection.targets]
+        for what, where in parts:
+            other = users.setdefault((channel, what, where), connection)
+            if other.id != connection.id:
+                message = (
+                    f"{connection_label(other)} and {connection_label(connection)} share "
+                    f"virtual channel {channel} on the {what} {where}"
+                )
+                field = f"routing.routes[{index}].virtual_channel"
+                yield problem("shared_channel", field, message)
+                break

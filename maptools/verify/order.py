@@ -1,0 +1,149 @@
+"""The order of the checks. Each runs only when all before it have found nothing."""
+
+import re
+from collections.abc import Iterator
+from itertools import chain
+
+from maptools.core import limits
+from maptools.core.params import ModelParams
+from maptools.v1.mapping_pb2 import Mapping
+from maptools.verify import rebuild
+from maptools.verify.connections import check_connections
+from maptools.verify.coverage import check_coverage
+from maptools.verify.deployment import check_copies, check_hardware, check_tables_follow_routes
+from maptools.verify.device import check_bridges, check_wiring
+from maptools.verify.figures import check_features, check_summary
+from maptools.verify.header import check_header, is_stripped
+from maptools.verify.integers import check_integers, check_record, precision_of
+from maptools.verify.mesh import Grid, check_layout, check_mesh, check_routing, place_of
+from maptools.verify.onnx_graphs import check_host, check_origin, check_tensors
+from maptools.verify.operators import check_operator
+from maptools.verify.problems import Problems, at_most, first_failing, numbered
+from maptools.verify.schedule import check_schedule
+from maptools.verify.streams import check_stream_bounds, check_streams
+from maptools.verify.tables import Tables
+from maptools.verify.tiles import check_ids, check_tiles, tile_label
+
+
+def check_mapping(mapping: Mapping, params: ModelParams, figures: bool) -> Problems:
+    """Check a mapping that is the caller's to change."""
+    if not is_stripped(mapping):
+        yield from first_failing(_staged_checks(mapping, params, figures))
+        return
+    for found in first_failing(_stripped_checks(mapping, params, figures)):
+        found.field = _stored_field(found.field)
+        yield found
+
+
+def _staged_checks(mapping: Mapping, params: ModelParams, figures: bool) -> Iterator[Problems]:
+    quantized = mapping.HasField("quantization")
+    yield check_header(mapping, params)
+    yield check_origin(mapping.origin_graph, params, quantized)
+    if mapping.HasField("device_graph"):
+        yield from _graph_checks(mapping, params)
+    ctg, device, chip = mapping.ctg, mapping.device_graph, mapping.chip
+    if mapping.HasField("ctg"):
+        layers = [op.config for op in device.operators]
+        yield check_ids(ctg.tiles, "ctg.tiles")
+        yield check_tiles(ctg.tiles, layers, chip, quantized, "ctg.tiles")
+        yield check_connections(ctg, device.bridges)
+        yield check_stream_bounds(ctg, device.bridges)
+        yield check_streams(ctg, device, box_indices=True)
+    if mapping.HasField("layout"):
+        yield check_layout(ctg, mapping.layout, chip)
+    if mapping.HasField("routing"):
+        yield check_routing(ctg, mapping.layout, mapping.routing, chip)
+    if mapping.HasField("deployment"):
+        yield chain(check_copies(mapping), check_hardware(mapping))
+        tables = Tables(mapping.deployment, Grid(mapping.layout.mesh, chip))
+        yield tables.check()
+        yield check_tables_follow_routes(mapping, tables)
+    if figures:
+        yield chain(check_features(mapping, quantized), check_summary(mapping))
+
+
+def _graph_checks(mapping: Mapping, params: ModelParams) -> Iterator[Problems]:
+    origin, host, device = mapping.origin_graph, mapping.host_graph, mapping.device_graph
+    quantized, field = mapping.HasField("quantization"), "device_graph.operators"
+    yield check_host(host, params, origin)
+    yield at_most(len(device.operators), limits.MAX_OPERATORS, field, "the number of layers")
+    yield numbered((op.id for op in device.operators), field, "layer")
+    yield chain.from_iterable(
+        check_operator(
+            op.config, params, mapping.chip, quantized, f"{field}[{op.id}].config", f"layer {op.id}"
+        )
+        for op in device.operators
+    )
+    yield check_bridges(device.bridges, "device_graph.bridges")
+    yield check_wiring(device)
+    yield check_schedule(origin, host, device, params)
+    yield check_coverage(origin, host, device, params)
+    if quantized:
+        yield check_record(mapping)
+    yield check_integers(device, params, precision_of(mapping), described=True)
+
+
+def _stripped_checks(mapping: Mapping, params: ModelParams, figures: bool) -> Iterator[Problems]:
+    deployment, field = mapping.deployment, "deployment.tiles"
+    tiles, quantized = deployment.tiles, deployment.HasField("precision")
+    yield check_header(mapping, params)
+    yield check_hardware(mapping)
+    if not mapping.HasField("chip"):
+        mapping.chip.CopyFrom(rebuild.ablest_chip(deployment))
+    chip = mapping.chip
+    yield chain(
+        check_mesh(deployment.mesh, chip, "deployment.mesh"),
+        check_tensors(deployment.inputs, "deployment.inputs"),
+        check_tensors(deployment.outputs, "deployment.outputs"),
+        check_host(mapping.host_graph, params, None),
+        check_bridges(deployment.bridges, "deployment.bridges"),
+        check_ids(tiles, field),
+    )
+    # Each layer's first tile is a root, so it has all the layer's steps.
+    firsts = {tile.id.layer: index for index, tile in reversed(list(enumerate(tiles)))}
+    roots = sorted(firsts.values())
+    yield chain.from_iterable(
+        check_operator(
+            tiles[at].config.op,
+            params,
+            chip,
+            quantized,
+            f"{field}[{at}].config.op",
+            tile_label(tiles[at]),
+        )
+        for at in roots
+    )
+    yield check_tiles(tiles, [tiles[at].config.op for at in roots], chip, quantized, field)
+    grid = Grid(deployment.mesh, chip)
+    mapping.layout.CopyFrom(rebuild.rebuild_layout(deployment))
+    tables = Tables(deployment, grid)
+    yield grid.check_places(
+        (place_of(tile.position), tile_label(tile), f"{field}[{index}].position")
+        for index, tile in enumerate(tiles)
+    )
+    yield tables.check()
+    ctg, routing = rebuild.rebuild_traffic(deployment, tables)
+    yield check_connections(ctg, deployment.bridges)
+    yield check_stream_bounds(ctg, deployment.bridges)
+    device = rebuild.rebuild_device(deployment, ctg)
+    yield check_wiring(device)
+    yield check_streams(ctg, device, box_indices=False)
+    yield check_integers(device, params, deployment.precision if quantized else None, False)
+    yield check_schedule(deployment, mapping.host_graph, device, params)
+    yield check_routing(ctg, mapping.layout, routing, chip)
+    if figures:
+        mapping.MergeFrom(Mapping(device_graph=device, ctg=ctg, routing=routing))
+        yield check_features(mapping, quantized)
+        if mapping.HasField("summary"):
+            yield check_summary(mapping)
+
+
+def _stored_field(field: str) -> str:
+    """Turn a path in a rebuilt stage into the part of the Deployment that it came from."""
+    for pattern, stored in (
+        (r"^(ctg(?=\.tiles)|device_graph(?=\.bridges|\.schedule))", "deployment"),
+        (r"^device_graph.*", "deployment.tiles"),
+        (r"^(ctg|routing).*", "deployment.routers"),
+    ):
+        field = re.sub(pattern, stored, field)
+    return field

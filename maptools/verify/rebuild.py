@@ -1,0 +1,122 @@
+"""The earlier stages as a stripped artifact's Deployment implies them, so their checks serve it."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from maptools.core import limits
+from maptools.core.enums import enum_words
+from maptools.v1.chip_pb2 import ActivationModes, Chip
+from maptools.v1.ctg_pb2 import CTG, Connection, StreamSource
+from maptools.v1.deployment_pb2 import DeployedTile, Deployment, TileInput
+from maptools.v1.geometry_pb2 import ChannelRange, MeshEdge, PhysicalTile
+from maptools.v1.graph_pb2 import Box, DeviceGraph
+from maptools.v1.noc_pb2 import Layout, Placement, Routing
+from maptools.v1.operator_pb2 import ActivationMode
+from maptools.verify.connections import CAST, GATHER, MERGE, load_of
+from maptools.verify.device import width_of
+from maptools.verify.mesh import Link, place_of
+from maptools.verify.streams import Read, reads_of
+from maptools.verify.tables import Sender, Tables
+from maptools.verify.tiles import clusters_of, columns_of, is_root
+
+
+def ablest_chip(deployment: Deployment) -> Chip:
+    """Return a chip with no limit but the deployment's crossbar."""
+    modes = map(ActivationMode.ValueType, enum_words(ActivationMode.DESCRIPTOR))
+    return Chip(
+        crossbar=deployment.crossbar,
+        streams_per_tile=limits.MAX_STREAMS_PER_TILE,
+        activations=ActivationModes(modes=modes),
+        input_dilation=True,
+    )
+
+
+def rebuild_layout(deployment: Deployment) -> Layout:
+    placements = [Placement(logical=tile.id, physical=tile.position) for tile in deployment.tiles]
+    return Layout(mesh=deployment.mesh, placements=placements)
+
+
+def rebuild_traffic(deployment: Deployment, tables: Tables) -> tuple[CTG, Routing]:
+    ctg, routing = CTG(), Routing()
+    connections: dict[Sender, Connection] = {}
+
+    def connect(kind: int, links: Iterable[Link], channel: int = 0) -> Connection:
+        number = len(ctg.connections)
+        edges = [
+            MeshEdge(source=PhysicalTile(x=x, y=y), target=PhysicalTile(x=to_x, y=to_y))
+            for (x, y), (to_x, to_y) in links
+        ]
+        routing.routes.add(connection=number, edges=edges, virtual_channel=channel)
+        return ctg.connections.add(id=number, kind=kind)
+
+    def source(kind: int, tile: DeployedTile, stream: TileInput) -> StreamSource:
+        if not stream.HasField("virtual_channel"):
+            return (
+                StreamSource(bridge=stream.bridge) if stream.HasField("bridge") else StreamSource()
+            )
+        sender = tables.deliveries[place_of(tile.position), stream.virtual_channel]
+        if sender not in connections:
+            connections[sender] = connect(kind, tables.packet_links[sender], sender.channel)
+            connections[sender].sources.append(sender.tile)
+        connections[sender].targets.append(len(ctg.tiles))
+        return StreamSource(connection=connections[sender].id)
+
+    for tile in deployment.tiles:
+        casts = [source(CAST, tile, stream) for stream in tile.cast_inputs]
+        gather = source(GATHER, tile, tile.gather_input) if tile.HasField("gather_input") else None
+        ctg.tiles.add(
+            id=tile.id,
+            config=tile.config,
+            segment=tile.segment,
+            cast_inputs=casts,
+            gather_input=gather,
+            bridge_taps=tile.bridge_taps,
+        )
+    for root, *others in clusters_of(ctg.tiles):
+        if others:
+            merge = connect(MERGE, tables.merge_links[root])
+            merge.sources.extend(others)
+            merge.targets.append(root)
+    for connection in ctg.connections:
+        connection.load = load_of(connection.kind, ctg.tiles[connection.sources[0]])
+    return ctg, routing
+
+
+def rebuild_device(deployment: Deployment, ctg: CTG) -> DeviceGraph:
+    """Believe the first tile that speaks of each thing; the checks compare the others with it."""
+    device = DeviceGraph(bridges=deployment.bridges, schedule=deployment.schedule)
+    reads: dict[tuple[int, bool], list[Read]] = defaultdict(list)
+    tapped = set()
+    for tile in sorted(ctg.tiles, key=lambda tile: (tile.id.layer, columns_of(tile))):
+        layer, config = tile.id.layer, tile.config
+        if layer == len(device.operators):
+            tqc = config.tqc if config.HasField("tqc") else None
+            device.operators.add(id=layer, config=config.op, segment=tile.segment, tqc=tqc)
+        elif is_root(tile) and config.HasField("tqc"):
+            device.operators[layer].tqc.rescales.extend(config.tqc.rescales)
+            device.operators[layer].tqc.gather_multipliers.extend(config.tqc.gather_multipliers)
+        for read in reads_of(tile, ctg, deployment.bridges):
+            reads[layer, read.is_gather].append(read)
+        for tap in tile.bridge_taps:
+            if tap.bridge not in tapped:
+                tapped.add(tap.bridge)
+                first = max(0, columns_of(tile)[0] + tap.columns.first - tap.offset)
+                end = first + width_of(deployment.bridges[tap.bridge].channels)
+                box = Box(layer=layer, channels=ChannelRange(first=first, end=end))
+                device.outputs.add(bridge=tap.bridge, box=box)
+    for op in device.operators:
+        op.inputs.extend(_boxes(reads[op.id, False]))
+        op.addends.extend(_boxes(reads[op.id, True]))
+    return device
+
+
+def _boxes(reads: Sequence[Read]) -> list[Box]:
+    boxes, reached = [], 0
+    for read in sorted(reads):
+        if read.end > reached:
+            shift = read.start - read.first
+            box = Box(channels=ChannelRange(first=reached + shift, end=read.end + shift))
+            setattr(box, read.source.kind, read.source.id)
+            boxes.append(box)
+            reached = read.end
+    return boxes

@@ -1,0 +1,169 @@
+"""Each row, each Add and each bridge gets the channels that the DeviceGraph says."""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+from typing import NamedTuple
+
+from maptools.v1.ctg_pb2 import CTG, CTGTile, StreamSource
+from maptools.v1.graph_pb2 import Box, Bridge, DeviceGraph, DeviceOperator
+from maptools.v1.quant_pb2 import TileQuantConfig
+from maptools.verify.device import Source, check_range, is_inbound, source_of, width_of
+from maptools.verify.problems import Problems, Span, first_flaw, problem, same, spanned
+from maptools.verify.tiles import columns_of, tile_label
+
+
+class Read(NamedTuple):
+    """A tile takes its layer's channels `first` to `end - 1` from a stream."""
+
+    first: int
+    end: int
+    source: Source
+    start: int  # the source's channel that it takes for `first`
+    stream_end: int  # the source's first channel past the stream
+    path: str
+
+    @property
+    def is_gather(self) -> bool:
+        return self.path == "gather_offset"
+
+
+def reads_of(tile: CTGTile, ctg: CTG, bridges: Sequence[Bridge]) -> Iterator[Read]:
+    def carried(stream: StreamSource) -> tuple[Source, int, int]:
+        if stream.HasField("bridge"):
+            return Source("bridge", stream.bridge), 0, width_of(bridges[stream.bridge].channels)
+        root = ctg.tiles[ctg.connections[stream.connection].sources[0]]
+        return Source("layer", root.id.layer), *columns_of(root)
+
+    streams = [carried(stream) for stream in tile.cast_inputs]
+    seen = set()
+    for index, run in enumerate(tile.config.xbar_icfg.runs):
+        key = run.channels.first, run.channels.end, run.stream, run.offset
+        if key not in seen:  # most window positions read the same
+            seen.add(key)
+            source, first, end = streams[run.stream]
+            yield Read(*key[:2], source, first + run.offset, end, f"xbar_icfg.runs[{index}]")
+    if tile.HasField("gather_input"):
+        source, first, end = carried(tile.gather_input)
+        start = first + tile.config.gather_offset
+        yield Read(*columns_of(tile), source, start, end, "gather_offset")
+
+
+def check_stream_bounds(ctg: CTG, bridges: Sequence[Bridge]) -> Problems:
+    for index, tile in enumerate(ctg.tiles):
+        field = f"ctg.tiles[{index}]"
+        for read in reads_of(tile, ctg, bridges):
+            if read.start + read.end - read.first > read.stream_end:
+                message = (
+                    f"{tile_label(tile)} reads past the last channel of its "
+                    f"{'gather' if read.is_gather else 'cast'} stream from {read.source}"
+                )
+                yield problem("wrong_stream", f"{field}.config.{read.path}", message)
+        for at, tap in enumerate(tile.bridge_taps):
+            path, columns = f"{field}.bridge_taps[{at}]", tap.columns
+            label = f"the tap of {tile_label(tile)} for bridge {tap.bridge}"
+            yield from check_range(
+                columns.first, columns.end, tile.config.xbar_num_ochan, path, label
+            )
+            if tap.bridge >= len(bridges) or is_inbound(bridges[tap.bridge]):
+                yield problem("wrong_bridge", path, f"{label}: that is no bridge to the host")
+            elif tap.offset + width_of(columns) > width_of(bridges[tap.bridge].channels):
+                yield problem("wrong_bridge", path, f"{label} reaches past the bridge's channels")
+
+
+class _Concat:
+    """Finds where each channel of a list of boxes comes from."""
+
+    def __init__(self, boxes: Sequence[Box]) -> None:
+        self.boxes = boxes
+        self.starts = [0, *accumulate(width_of(box.channels) for box in boxes)]
+
+    def box_of(self, channel: int) -> int:
+        return bisect_right(self.starts, channel) - 1
+
+    def disagreement(self, read: Read) -> tuple[int, Source, int] | None:
+        """Return the first channel that `read` gets wrong, and where it should come from."""
+        for index in range(self.box_of(read.first), self.box_of(read.end - 1) + 1):
+            box, channel = self.boxes[index], max(read.first, self.starts[index])
+            wanted = source_of(box), box.channels.first + channel - self.starts[index]
+            if wanted != (read.source, read.start + channel - read.first):
+                return channel, *wanted
+        return None
+
+
+def check_streams(ctg: CTG, device: DeviceGraph, box_indices: bool) -> Problems:
+    """Without `box_indices`, the boxes need not be cut as the tiles' `box_idx` counts them."""
+    concats = [(_Concat(op.inputs), _Concat(op.addends)) for op in device.operators]
+    for index, tile in enumerate(ctg.tiles):
+        field, label, op = f"ctg.tiles[{index}]", tile_label(tile), device.operators[tile.id.layer]
+        if tile.segment != op.segment:
+            message = f"{label} is in segment {tile.segment}, and its layer in {op.segment}"
+            yield problem("wrong_schedule", f"{field}.segment", message)
+        for read in reads_of(tile, ctg, device.bridges):
+            if wrong := concats[op.id][read.is_gather].disagreement(read):
+                channel, source, wanted = wrong
+                message = (
+                    f"{label} takes {'gather' if read.is_gather else 'input'} channel {channel} "
+                    f"from channel {read.start + channel - read.first} of {read.source}, "
+                    f"not from channel {wanted} of {source}"
+                )
+                yield problem("wrong_stream", f"{field}.config.{read.path}", message)
+        if tile.config.HasField("tqc"):
+            columns = _sliced(op, *columns_of(tile))
+            source_name = f"its columns of layer {op.id}'s tqc"
+            yield from same(tile.config.tqc, columns, f"{field}.config.tqc", label, source_name)
+    if box_indices:
+        yield from _check_box_indices(ctg, [inputs for inputs, _ in concats])
+    yield from _check_taps(ctg, device)
+
+
+def _sliced(op: DeviceOperator, first: int, end: int) -> TileQuantConfig:
+    whole = op.tqc
+    return TileQuantConfig(
+        rescales=whole.rescales[first:end],
+        gather_multipliers=whole.gather_multipliers[first:end],
+        sum_min=whole.sum_min,
+        sum_max=whole.sum_max,
+        table=whole.table if whole.HasField("table") else None,
+        average_rescales=whole.average_rescales,
+        output_min=whole.output_min,
+        output_max=whole.output_max,
+    )
+
+
+def _check_box_indices(ctg: CTG, concats: Sequence[_Concat]) -> Problems:
+    blocks: dict[tuple[int, int, int], list[int]] = defaultdict(list)
+    for index, tile in enumerate(ctg.tiles):
+        blocks[tile.id.layer, tile.id.cluster, tile.id.block].append(index)
+    for (layer, _, _), members in blocks.items():
+        runs = (run for index in members for run in ctg.tiles[index].config.xbar_icfg.runs)
+        box = concats[layer].box_of(min(run.channels.first for run in runs))
+        for index in members:
+            tile = ctg.tiles[index]
+            if tile.config.box_idx != box:
+                stated = f"{tile_label(tile)} has box_idx {tile.config.box_idx}"
+                message = f"{stated}, and its block's channels start in box {box}"
+                yield problem("wrong_channels", f"ctg.tiles[{index}].config.box_idx", message)
+
+
+def _check_taps(ctg: CTG, device: DeviceGraph) -> Problems:
+    boxes = {output.bridge: output.box for output in device.outputs}
+    filled: dict[int, list[Span]] = defaultdict(list)
+    for index, tile in enumerate(ctg.tiles):
+        for at, tap in enumerate(tile.bridge_taps):
+            box, count = boxes[tap.bridge], width_of(tap.columns)
+            filled[tap.bridge].append((tap.offset, tap.offset + count))
+            given, wanted = columns_of(tile)[0] + tap.columns.first, box.channels.first + tap.offset
+            if (tile.id.layer, given) != (box.layer, wanted):
+                message = (
+                    f"{tile_label(tile)} taps its layer's {spanned(given, given + count)} for "
+                    f"bridge {tap.bridge}, which needs {spanned(wanted, wanted + count)} of layer "
+                    f"{box.layer} there"
+                )
+                yield problem("wrong_bridge", f"ctg.tiles[{index}].bridge_taps[{at}]", message)
+    for bridge, box in boxes.items():
+        if flaw := first_flaw(filled[bridge], width_of(box.channels)):
+            taps = "two taps fill" if flaw[1] else "no tap fills"
+            message = f"{taps} channel {flaw[0]} of bridge {bridge} to the host"
+            yield problem("wrong_bridge", "ctg.tiles", message)

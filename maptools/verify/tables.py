@@ -1,0 +1,219 @@
+"""Walking the routers' tables, with no help from the CTG or the routing."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from maptools.core.enums import enum_word
+from maptools.core.geometry import OPPOSITE_PORT, PORT_STEP
+from maptools.v1.deployment_pb2 import DeployedTile, Deployment, TileInput
+from maptools.v1.geometry_pb2 import Port
+from maptools.v1.verification_pb2 import Problem
+from maptools.verify.mesh import Grid, Link, Place, place_of
+from maptools.verify.problems import Problems, in_turn, is_known, problem
+from maptools.verify.tiles import cluster_label, clusters_of, is_root, tile_label
+
+_LOCAL = Port.PORT_LOCAL
+
+
+class Sender(NamedTuple):
+    """A root, as an index of the deployed tiles, and one of its output channels."""
+
+    tile: int
+    channel: int
+
+
+def _port_name(port: int) -> str:
+    return f"{enum_word(Port.DESCRIPTOR, port)} port"
+
+
+def _beyond(place: Place, port: Port.ValueType) -> Place:
+    return place[0] + PORT_STEP[port][0], place[1] + PORT_STEP[port][1]
+
+
+def tile_inputs(tile: DeployedTile) -> Iterator[tuple[str, TileInput]]:
+    for index, stream in enumerate(tile.cast_inputs):
+        yield f"cast_inputs[{index}]", stream
+    if tile.HasField("gather_input"):
+        yield "gather_input", tile.gather_input
+
+
+class Tables:
+    """What the routers do. The attributes are complete once `check` has found nothing."""
+
+    def __init__(self, deployment: Deployment, grid: Grid) -> None:
+        self.tiles, self.routers, self.grid = deployment.tiles, deployment.routers, grid
+        self.packet_links: dict[Sender, list[Link]] = {}
+        # Who is heard at a local port, by place and virtual channel.
+        self.deliveries: dict[tuple[Place, int], Sender] = {}
+        # By the index of the cluster's root.
+        self.merge_links: dict[int, list[Link]] = {}
+        self._router_at = {place_of(router.position): at for at, router in enumerate(self.routers)}
+        self._rows: dict[tuple[Place, int, int], tuple[list[Port.ValueType], str]] = {}
+        self._users: dict[tuple[Place, int, int], Sender] = {}
+
+    def check(self) -> Problems:
+        return in_turn(
+            self._read_routers(),
+            self._walk_packets(),
+            self._check_deliveries(),
+            self._walk_merges(),
+        )
+
+    def _read_routers(self) -> Problems:
+        previous = (-1, -1)
+        for index, router in enumerate(self.routers):
+            field, place = f"deployment.routers[{index}]", place_of(router.position)
+            label = f"the router at {place}"
+            if place not in self.grid:
+                yield problem("off_mesh", f"{field}.position", f"{label} is outside {self.grid}")
+            if place[::-1] <= previous:
+                message = f"{label} is listed twice, or routers are not listed row by row"
+                yield problem("wrong_order", f"{field}.position", message)
+            previous = place[::-1]
+            if not router.packet_table and not router.HasField("merge"):
+                yield problem("wrong_table", field, f"{label} is listed, but has no table")
+            for at, row in enumerate(router.packet_table):
+                path, outputs = f"{field}.packet_table[{at}]", list(row.outputs)
+                key = place, row.input, row.virtual_channel
+                yield from self.grid.check_channel(row.virtual_channel, path, label)
+                yield from _check_ports([row.input], f"{path}.input", label)
+                yield from _check_ports(outputs, f"{path}.outputs", label)
+                if key in self._rows:
+                    yield problem("wrong_table", path, f"{label} has two rows for {_row_name(key)}")
+                self._rows[key] = outputs, path
+            if router.HasField("merge"):
+                yield from _check_ports(list(router.merge.inputs), f"{field}.merge.inputs", label)
+                yield from _check_ports([router.merge.output], f"{field}.merge.output", label)
+
+    def _walk_packets(self) -> Problems:
+        for index, tile in enumerate(self.tiles):
+            field, channels = f"deployment.tiles[{index}].output_channels", tile.output_channels
+            if len(set(channels)) < len(channels) or (channels and not is_root(tile)):
+                message = f"{tile_label(tile)} sends twice on one virtual channel, or is no root"
+                yield problem("wrong_table", field, message)
+                continue
+            for channel in channels:
+                yield from self._walk(Sender(index, channel), field)
+
+    def _stream_label(self, sender: Sender) -> str:
+        return f"the stream of {tile_label(self.tiles[sender.tile])}"
+
+    def _walk(self, sender: Sender, field: str) -> Problems:
+        links = self.packet_links[sender] = []
+        stream, channel = self._stream_label(sender), sender.channel
+        frontier = [(place_of(self.tiles[sender.tile].position), _LOCAL, field)]
+        while frontier:
+            place, entry, field = frontier.pop()
+            key, router = (place, entry, channel), f"the router at {place}"
+            if key not in self._rows:
+                message = f"{stream} is lost: {router} has no table row for {_row_name(key)}"
+                yield problem("wrong_table", field, message)
+                continue
+            if key in self._users:
+                yield self._collision(self._users[key], sender, f"{_port_name(entry)} of {router}")
+                continue
+            self._users[key] = sender
+            outputs, field = self._rows[key]
+            for port in outputs:
+                if port == _LOCAL:
+                    if (other := self.deliveries.get((place, channel))) is not None:
+                        yield self._collision(other, sender, f"local port of {router}")
+                    self.deliveries[place, channel] = sender
+                elif fault := self.grid.link_fault(link := (place, _beyond(place, port))):
+                    message = (
+                        f"{router} sends {stream} out of its {_port_name(port)}, which {fault}"
+                    )
+                    yield problem("wrong_link", f"{field}.outputs", message)
+                else:
+                    links.append(link)
+                    frontier.append((link[1], OPPOSITE_PORT[port], f"{field}.outputs"))
+
+    def _collision(self, first: Sender, second: Sender, where: str) -> Problem:
+        stream, where = self._stream_label(first), f"virtual channel {first.channel} at the {where}"
+        if first == second:
+            message = f"{stream} loops in the router tables: it arrives twice on {where}"
+            return problem("wrong_table", "deployment.routers", message)
+        message = f"{stream} and {self._stream_label(second)} share {where}"
+        return problem("shared_channel", "deployment.routers", message)
+
+    def _check_deliveries(self) -> Problems:
+        unread = dict(self.deliveries)
+        for index, tile in enumerate(self.tiles):
+            for path, stream in tile_inputs(tile):
+                key = place_of(tile.position), stream.virtual_channel
+                if stream.HasField("virtual_channel") and unread.pop(key, None) is None:
+                    fault = "twice" if key in self.deliveries else "which no router table delivers"
+                    message = (
+                        f"{tile_label(tile)} reads virtual channel {key[1]} "
+                        f"of its local port, {fault}"
+                    )
+                    yield problem("wrong_table", f"deployment.tiles[{index}].{path}", message)
+        for (place, channel), sender in unread.items():
+            message = (
+                f"the router at {place} delivers {self._stream_label(sender)} to its local port "
+                f"on virtual channel {channel}, where nobody reads it"
+            )
+            field = f"deployment.routers[{self._router_at[place]}].packet_table"
+            yield problem("wrong_table", field, message)
+        for row, (_, field) in self._rows.items():
+            if row not in self._users:
+                message = (
+                    f"no stream reaches the row for {_row_name(row)} in the router at {row[0]}"
+                )
+                yield problem("wrong_table", field, message)
+
+    def _walk_merges(self) -> Problems:
+        unused = {place_of(router.position) for router in self.routers if router.HasField("merge")}
+        for cluster in clusters_of(self.tiles):
+            if len(cluster) > 1:
+                places = [place_of(self.tiles[index].position) for index in cluster]
+                unused.difference_update(places)
+                if flaw := self._merge_fault(cluster, places):
+                    place, fault = flaw
+                    label = cluster_label(self.tiles[cluster[0]])
+                    message = f"the merge router at {place}, in {label}, {fault}"
+                    yield problem("wrong_merge", self._merge_field(place), message)
+        for place in sorted(unused):
+            message = f"the router at {place} has a merge table, but no cluster of several tiles"
+            yield problem("wrong_merge", self._merge_field(place), message)
+
+    def _merge_field(self, place: Place) -> str:
+        index = self._router_at.get(place)
+        return "deployment.routers" if index is None else f"deployment.routers[{index}].merge"
+
+    def _merge_fault(self, cluster: range, places: list[Place]) -> tuple[Place, str] | None:
+        """Follow input ports outward from the root, which must meet each tile once."""
+        links = self.merge_links[cluster[0]] = []
+        waiting, frontier = set(places[1:]), [(places[0], _LOCAL)]
+        while frontier:
+            place, output = frontier.pop()
+            index = self._router_at.get(place)
+            if index is None or not self.routers[index].HasField("merge"):
+                return place, "has no table"
+            merge = self.routers[index].merge
+            if merge.output != output:
+                return place, f"sends to its {_port_name(merge.output)}, not {_port_name(output)}"
+            if _LOCAL not in merge.inputs:
+                return place, "leaves out its local port"
+            for port in merge.inputs:
+                if port == _LOCAL:
+                    continue
+                child = _beyond(place, port)
+                if child not in waiting or self.grid.link_fault((child, place)):
+                    fault = "is dead or leads to no further tile of the cluster"
+                    return place, f"adds its {_port_name(port)}, which {fault}"
+                waiting.remove(child)
+                links.append((child, place))
+                frontier.append((child, OPPOSITE_PORT[port]))
+        return (min(waiting), "is not connected to the root by any input port") if waiting else None
+
+
+def _row_name(key: tuple[Place, int, int]) -> str:
+    return f"virtual channel {key[2]} of its {_port_name(key[1])}"
+
+
+def _check_ports(ports: list[Port.ValueType], field: str, label: str) -> Problems:
+    distinct = {port for port in ports if is_known(Port.DESCRIPTOR, port)}
+    if not ports or len(distinct) < len(ports):
+        message = f"a table of {label} has a port that is missing, unknown or repeated"
+        yield problem("wrong_table", field, message)

@@ -1,0 +1,247 @@
+"""Tiles without their connections: their steps, and one cell for each weight."""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import groupby, pairwise
+
+from maptools.core import limits
+from maptools.core.geometry import LogicalTile
+from maptools.v1.chip_pb2 import Chip
+from maptools.v1.ctg_pb2 import CTGTile
+from maptools.v1.deployment_pb2 import DeployedTile
+from maptools.v1.operator_pb2 import Convolution, OperatorConfig, TileStep
+from maptools.v1.tile_pb2 import TileConfig
+from maptools.verify.device import check_range, width_of
+from maptools.verify.integers import QUANT_CONFIGS
+from maptools.verify.operators import adds, size_of
+from maptools.verify.problems import (
+    Problems,
+    Span,
+    at_most,
+    first_flaw,
+    in_turn,
+    presence,
+    problem,
+    quoted,
+    same,
+    spanned,
+)
+
+Tile = CTGTile | DeployedTile
+
+
+def tile_label(tile: Tile) -> str:
+    place = f" at ({tile.position.x}, {tile.position.y})" if isinstance(tile, DeployedTile) else ""
+    return f"tile {LogicalTile.from_message(tile.id)}{place}"
+
+
+def cluster_label(tile: Tile) -> str:
+    return f"cluster {tile.id.cluster} of layer {tile.id.layer}"
+
+
+def is_root(tile: Tile) -> bool:
+    return tile.id.block == tile.id.index == 0
+
+
+def columns_of(tile: Tile) -> Span:
+    return tile.config.xbar_ocfg.first, tile.config.xbar_ocfg.end
+
+
+def clusters_of(tiles: Sequence[Tile]) -> Iterator[range]:
+    """Give the indices of each cluster's tiles, the root first."""
+    roots = [index for index, tile in enumerate(tiles) if is_root(tile)]
+    return (range(first, end) for first, end in pairwise([*roots, len(tiles)]))
+
+
+def check_ids(tiles: Sequence[Tile], field: str) -> Problems:
+    yield from at_most(len(tiles), limits.MAX_TILES, field, "the number of tiles")
+    previous = (-1, 0, 0, 0)
+    for at, tile in enumerate(tiles):
+        layer, cluster, block, index = previous
+        own = LogicalTile.from_message(tile.id)
+        next_block = max(own.block, block + 1)  # an empty block has no tiles
+        following = (
+            (layer, cluster, block, index + 1),
+            (layer, cluster, next_block, 0),
+            (layer, cluster + 1, 0, 0),
+            (layer + 1, 0, 0, 0),
+        )
+        if own not in following:
+            place = f"follow tile {previous}" if at else "come first"
+            message = (
+                f"{tile_label(tile)} cannot {place}: tiles are sorted by layer, cluster, block "
+                "and index, and none is missing or repeated"
+            )
+            yield problem("wrong_order", f"{field}[{at}].id", message)
+        previous = own
+
+
+def check_tiles(
+    tiles: Sequence[Tile], layers: Sequence[OperatorConfig], chip: Chip, quantized: bool, field: str
+) -> Problems:
+    """Check tiles that have sound ids against the sound configs of their layers."""
+    return in_turn(
+        _check_layer_count(tiles, len(layers), field),
+        _check_each_tile(tiles, layers, chip, quantized, field),
+        _check_columns(tiles, layers, field),
+        (
+            found
+            for cluster in clusters_of(tiles)
+            for found in _check_cells(tiles, cluster, f"{field}[{cluster[0]}].config.xbar_icfg")
+        ),
+    )
+
+
+def _check_layer_count(tiles: Sequence[Tile], layers: int, field: str) -> Problems:
+    count = tiles[-1].id.layer + 1 if tiles else 0
+    if count != layers:
+        message = f"there are tiles for the weights of {count} layers, and the device has {layers}"
+        yield problem("weight_cell", field, message)
+
+
+def _check_each_tile(
+    tiles: Sequence[Tile], layers: Sequence[OperatorConfig], chip: Chip, quantized: bool, field: str
+) -> Problems:
+    for layer, members in groupby(enumerate(tiles), lambda entry: entry[1].id.layer):
+        whole = OperatorConfig()
+        whole.CopyFrom(layers[layer])
+        for name in QUANT_CONFIGS:
+            whole.ClearField(name)  # type: ignore[arg-type]
+        plain = OperatorConfig(steps=[TileStep.TILE_STEP_CONV], conv=whole.conv)
+        for index, tile in members:
+            path, label, root = f"{field}[{index}]", tile_label(tile), is_root(tile)
+            source = f"the steps of layer {layer}" if root else "plain Conv, as it is no root"
+            yield from in_turn(
+                same(tile.config.op, whole if root else plain, f"{path}.config.op", label, source),
+                _check_parts(tile, quantized, path, label),
+                _check_ranges(tile, f"{path}.config", label),
+                _check_counts(tile, chip, path, label),
+            )
+
+
+def _check_parts(tile: Tile, quantized: bool, field: str, label: str) -> Problems:
+    config, root = tile.config, is_root(tile)
+    yield from presence(tile, "gather_input", adds(config.op), field, label)
+    yield from presence(config, "gather_offset", adds(config.op), f"{field}.config", label)
+    yield from presence(config, "tqc", quantized and root, f"{field}.config", label)
+    if tile.bridge_taps and not root:
+        message = f"{label} feeds a bridge, but is not its cluster's root"
+        yield problem("wrong_bridge", f"{field}.bridge_taps", message)
+
+
+def _check_ranges(tile: Tile, field: str, label: str) -> Problems:
+    conv, runs = tile.config.op.conv, tile.config.xbar_icfg.runs
+    path, count = f"{field}.xbar_ocfg", conv.output_channels
+    yield from check_range(*columns_of(tile), count, path, f"the columns of {label}")
+    if not runs:
+        yield problem("weight_cell", f"{field}.xbar_icfg", f"{label} has no rows of weights")
+    positions, count = math.prod(size_of(conv.kernel_size)), conv.input_channels
+    streams = len(tile.cast_inputs)
+    for index, run in enumerate(runs):
+        path, channels = f"{field}.xbar_icfg.runs[{index}]", run.channels
+        yield from check_range(channels.first, channels.end, count, path, f"the rows of {label}")
+        if run.position >= positions:
+            message = f"{label} has weights for window position {run.position} of {positions}"
+            yield problem("weight_cell", f"{path}.position", message)
+        if run.stream >= streams:
+            message = f"{label} reads stream {run.stream}, and has {streams} cast inputs"
+            yield problem("wrong_stream", f"{path}.stream", message)
+
+
+def _distinct_channels(config: TileConfig) -> int:
+    count = reached = 0
+    for first, end in sorted(
+        {(run.channels.first, run.channels.end) for run in config.xbar_icfg.runs}
+    ):
+        count += max(0, end - max(first, reached))
+        reached = max(reached, end)
+    return count
+
+
+def _check_counts(tile: Tile, chip: Chip, field: str, label: str) -> Problems:
+    config, (first, end) = tile.config, columns_of(tile)
+    rows = sum(width_of(run.channels) for run in config.xbar_icfg.runs)
+    for path, what, count, most in (
+        ("config.xbar_icfg", "crossbar rows", rows, chip.crossbar.rows),
+        ("config.xbar_ocfg", "crossbar columns", end - first, chip.crossbar.cols),
+        ("cast_inputs", "streams", len(tile.cast_inputs), chip.streams_per_tile),
+    ):
+        if count > most:
+            message = f"{label} uses {count} {what}, and the chip's tiles have {most}"
+            yield problem("chip_limit", f"{field}.{path}", message)
+    for name, count in (
+        ("xbar_num_ichan", _distinct_channels(config)),
+        ("xbar_num_ochan", end - first),
+    ):
+        if getattr(config, name) != count:
+            message = f"{label} has {name} {getattr(config, name)}, and serves {count} channels"
+            yield problem("wrong_channels", f"{field}.config.{name}", message)
+    if len({run.stream for run in config.xbar_icfg.runs}) < len(tile.cast_inputs):
+        message = f"{label} has a cast input that none of its rows reads"
+        yield problem("wrong_stream", f"{field}.cast_inputs", message)
+    if config.HasField("tqc"):
+        counts = len(config.tqc.rescales), len(config.tqc.gather_multipliers)
+        if counts != (end - first, end - first if adds(config.op) else 0):
+            message = f"{label} lacks one rescale, and one multiplier if it adds, for each column"
+            yield problem("wrong_quantization", f"{field}.config.tqc", message)
+
+
+def _check_columns(tiles: Sequence[Tile], layers: Sequence[OperatorConfig], field: str) -> Problems:
+    for layer, group in groupby(clusters_of(tiles), lambda cluster: tiles[cluster[0]].id.layer):
+        clusters = list(group)
+        for root, *others in clusters:
+            for index in others:
+                if columns_of(tiles[index]) != columns_of(tiles[root]):
+                    message = (
+                        f"{tile_label(tiles[index])} computes output "
+                        f"{spanned(*columns_of(tiles[index]))}, "
+                        f"and its cluster's root {spanned(*columns_of(tiles[root]))}"
+                    )
+                    yield problem("wrong_channels", f"{field}[{index}].config.xbar_ocfg", message)
+        spans = [columns_of(tiles[cluster[0]]) for cluster in clusters]
+        if flaw := first_flaw(spans, layers[layer].conv.output_channels):
+            holders = "two clusters hold" if flaw[1] else "no cluster holds"
+            message = f"{holders} the weights of output channel {flaw[0]} of layer {layer}"
+            yield problem("weight_cell", f"{field}[{clusters[0][0]}].config.xbar_ocfg", message)
+
+
+def _channels_read(conv: Convolution, columns: Span) -> Span:
+    """Return the input channels of the groups that the columns belong to."""
+    inputs, outputs = conv.input_channels // conv.groups, conv.output_channels // conv.groups
+    return columns[0] // outputs * inputs, ((columns[1] - 1) // outputs + 1) * inputs
+
+
+def _check_cells(tiles: Sequence[Tile], cluster: range, field: str) -> Problems:
+    root = tiles[cluster[0]]
+    conv = root.config.op.conv
+    first, end = _channels_read(conv, columns_of(root))
+    # With the window's positions laid end to end, the cluster's rows must fill one line.
+    rows: list[Span] = []
+    blocks: dict[int, Span] = {}
+    for index in cluster:
+        tile = tiles[index]
+        low, high = blocks.get(tile.id.block, (end, first))
+        for run in tile.config.xbar_icfg.runs:
+            start, stop = run.channels.first, run.channels.end
+            if start < first or stop > end:
+                message = (
+                    f"{tile_label(tile)} has rows for input {spanned(start, stop)}, "
+                    f"and its columns have weights only for {spanned(first, end)}"
+                )
+                yield problem("weight_cell", field, message)
+                return
+            base = run.position * (end - first) - first
+            rows.append((base + start, base + stop))
+            low, high = min(low, start), max(high, stop)
+        blocks[tile.id.block] = low, high
+    where = f"{cluster_label(root)} (root {tile_label(root)})"
+    if flaw := first_flaw(rows, math.prod(size_of(conv.kernel_size)) * (end - first)):
+        position, channel = divmod(flaw[0], end - first)
+        message = (
+            f"in {where}, the weights of {quoted(conv.weights)} for input channel "
+            f"{first + channel} at window position {position} "
+            f"have {'two cells each' if flaw[1] else 'no cell'}"
+        )
+        yield problem("weight_cell", field, message)
+    elif any(one[1] > other[0] for one, other in pairwise(sorted(blocks.values()))):
+        yield problem("wrong_channels", field, f"two blocks of {where} share input channels")
