@@ -45,21 +45,16 @@ class OnnxRunner:
         operators = list(operators)
         self._inputs = {info.name: info for info in inputs}
         self._outputs = {info.name: info for info in outputs}
-        for name, info in self._outputs.items():
-            size = math.prod(max(size, 1) for size in info.shape.sizes)
-            check_limit(f"the size of tensor {name!r}", size, MAX_TENSOR_ELEMENTS)
         read = names_read(operators, self._outputs.values())
         self._weights = weights_to_feed(params, (n for n in read if n not in self._inputs))
+        fed = [tensor_info(name, array) for name, array in self._weights.items()]
+        untyped = [TensorInfo(name=name) for name in self._outputs]
+        model = export_operators(operators, [*self._inputs.values(), *fed], untyped, params)
+        _check_sizes(model)
         # Sizes are kept from onnxruntime, whose inference can contradict its own kernels.
-        model = export_operators(
-            operators,
-            [
-                *map(without_sizes, self._inputs.values()),
-                *(tensor_info(name, array) for name, array in self._weights.items()),
-            ],
-            [TensorInfo(name=name) for name in self._outputs],
-            params,
-        )
+        for value in model.graph.input:
+            for dim in value.type.tensor_type.shape.dim:
+                dim.Clear()
         try:
             self._session = open_session(model, threads) if self._outputs else None
         except Exception as error:
@@ -119,18 +114,20 @@ def weights_to_feed(params: Mapping[str, Array], names: Iterable[str]) -> dict[s
     }
 
 
-def without_sizes(info: TensorInfo) -> TensorInfo:
-    """Return a copy that keeps only the rank of the shape."""
-    result = TensorInfo()
-    result.CopyFrom(info)
-    if info.shape.sizes:
-        result.shape.sizes[:] = [-1] * len(info.shape.sizes)
-    return result
-
-
 def explain(error: Exception) -> str:
     """Return onnxruntime's message on one line, without its C++ internals."""
     return _NOISE.sub("", " ".join(str(error).split())[:4000])[:600].rstrip(". ")
+
+
+def _check_sizes(model: onnx.ModelProto) -> None:
+    """Refuse operators that would make something enormous, as far as ONNX can foresee it."""
+    try:
+        graph = onnx.shape_inference.infer_shapes(model).graph
+    except Exception as error:  # C++ exceptions arrive as many unrelated types
+        raise ArtifactError(f"the operators are not valid ONNX: {explain(error)}") from error
+    for value in (*graph.value_info, *graph.output):
+        size = math.prod(max(dim.dim_value, 1) for dim in value.type.tensor_type.shape.dim)
+        check_limit(f"the size of tensor {value.name!r}", size, MAX_TENSOR_ELEMENTS)
 
 
 def _mismatch(value: Any, info: TensorInfo) -> str | None:

@@ -5,7 +5,7 @@ as long for N frames, and holds one frame after another. Sizes that the model co
 batch size are followed by value, for each of TRIAL_BATCHES.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from maptools.core.errors import MaptoolsError
 from maptools.core.tensors import Array
@@ -78,12 +78,13 @@ class _Trace:
         if op.op_type in _STEERED and not self.sizes.keys().isdisjoint(op.inputs[1:]):
             return False
         varying = [name for name in dict.fromkeys(op.inputs) if name in self.sizes]
+        feeds = [{n: self.sizes[n][trial] for n in varying} for trial in range(len(TRIAL_BATCHES))]
+        fixed = {name: constants[name] for name in reads(op) if name not in varying}
+        if op.op_type == "Equal" and _cross(op, [constants, *({**fixed, **f} for f in feeds)]):
+            return False
         try:
-            probe = Probe(op, [self.known.infos[name] for name in varying], constants)
-            trials = [
-                probe.run({name: self.sizes[name][trial] for name in varying})
-                for trial in range(len(TRIAL_BATCHES))
-            ]
+            probe = Probe(op, [self.known.infos[name] for name in varying], fixed)
+            trials = [probe.run(feed) for feed in feeds]
         except MaptoolsError:
             return False
         return all(map(self._set_sizes, outputs, zip(*trials, strict=True)))
@@ -95,6 +96,12 @@ class _Trace:
         if any((value != single).any() for value in values):
             self.sizes[name] = list(values)
         return True
+
+
+def _cross(equal: Operator, trials: Sequence[Mapping[str, Array]]) -> bool:
+    """Tell whether the operands change places, and so may be equal for a batch not tried."""
+    left, right = equal.inputs
+    return len({(values[left] < values[right]).tobytes() for values in trials}) > 1
 
 
 # Only their first input may vary. The others say which of its elements go where.

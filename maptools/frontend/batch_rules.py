@@ -148,7 +148,7 @@ def _concat(site: Site) -> int | None:
 
 def _transpose(site: Site) -> int | None:
     order = attribute(site.op, "perm") or list(range(len(site.shape())))[::-1]
-    return order.index(site.axis()) if site.axis() in order else None
+    return next((place for place, axis in enumerate(order) if axis == site.axis()), None)
 
 
 def _regrouped(site: Site, candidates: Iterable[int]) -> int | None:
@@ -201,8 +201,8 @@ def _expand(site: Site) -> int | None:
         return None
     shapes = {}
     for batch, target in trials:
-        source = site.shape_for(0, batch) if is_expand else ()
-        source, target = ([1] * (len(site.result) - len(s)) + list(s) for s in (source, target))
+        both = (site.shape_for(0, batch) if is_expand else (), target)
+        source, target = ([1] * (len(site.result) - len(shape)) + list(shape) for shape in both)
         if any(1 not in pair and pair[0] != pair[1] for pair in zip(source, target, strict=True)):
             return None
         shapes[batch] = list(map(max, source, target))
@@ -255,7 +255,7 @@ def _pad(site: Site) -> int | None:
 
 def _resize(site: Site) -> int | None:
     op, axis = site.op, site.axis()
-    crops = attribute(op, "coordinate_transformation_mode", "").startswith("tf_")
+    crops = attribute(op, "coordinate_transformation_mode", "") == "tf_crop_and_resize"
     if axis is None or crops or not site.is_fixed(0, 3):
         return None
     axes = [index % len(site.shape()) for index in attribute(op, "axes", range(len(site.shape())))]
@@ -345,9 +345,9 @@ def _dropout(site: Site) -> int | None:
 _ELEMENTWISE = """
     Abs Acos Acosh Add And Asin Asinh Atan Atanh BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor
     Cast Ceil Celu Clip Cos Cosh Div Elu Equal Erf Exp Floor Gelu Greater GreaterOrEqual HardSigmoid
-    HardSwish Identity IsInf IsNaN LeakyRelu Less LessOrEqual Log Max Mean Min Mish Mod Mul Neg Not Or
-    Pow PRelu Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Sub Sum
-    Swish Tan Tanh ThresholdedRelu Where Xor com.microsoft.Gelu com.microsoft.BiasGelu
+    HardSwish Identity IsInf IsNaN LeakyRelu Less LessOrEqual Log Max Mean Min Mish Mod Mul Neg Not
+    Or Pow PRelu Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Sub
+    Sum Swish Tan Tanh ThresholdedRelu Where Xor com.microsoft.Gelu com.microsoft.BiasGelu
     com.microsoft.FastGelu com.microsoft.QuickGelu com.microsoft.QLinearAdd com.microsoft.QLinearMul
     com.microsoft.QLinearSigmoid com.microsoft.QLinearLeakyRelu
 """

@@ -5,16 +5,24 @@ from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from onnx import TensorProto, helper
+from onnx import helper
 
 from maptools.core.errors import ModelError
 from maptools.core.tensors import Array, static_shape
 from maptools.frontend.operators import attribute, kind, operand, reads
-from maptools.frontend.plain import check_window, is_plain, may_be_misinferred
+from maptools.frontend.plain import check_reshape, check_window, is_plain, may_be_misinferred
 from maptools.frontend.probe import SMALL, Probe, evaluate_in_numpy, infer
 from maptools.frontend.values import STORABLE_TYPES, Shape, array_info, check_shape, make_info
 from maptools.v1.onnx_operator_pb2 import Operator
-from maptools.v1.tensor_pb2 import CONTAINER_SEQUENCE, TensorInfo
+from maptools.v1.tensor_pb2 import (
+    CONTAINER_SEQUENCE,
+    DATA_TYPE_FLOAT16,
+    DATA_TYPE_FLOAT32,
+    DATA_TYPE_INT32,
+    DATA_TYPE_INT64,
+    DATA_TYPE_STRING,
+    TensorInfo,
+)
 
 # An operator beyond these is not run during import.
 _MAX_ELEMENTS = 2**26
@@ -31,8 +39,8 @@ _SIZED_BY_DATA = (
     *("StringSplit", "StringNormalizer", "Tokenizer", "BeamSearch", "GreedySearch", "Sampling"),
     *("RemovePadding", "BifurcationDetector", "DynamicTimeWarping"),
 )
-_FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16)
-_INDICES = (TensorProto.INT32, TensorProto.INT64)
+_FLOATS = (DATA_TYPE_FLOAT32, DATA_TYPE_FLOAT16)
+_INDICES = (DATA_TYPE_INT32, DATA_TYPE_INT64)
 
 
 class Finding(NamedTuple):
@@ -60,7 +68,7 @@ class Examiner:
         return static_shape(self.infos[name]) if name else None
 
     def examine(self, op: Operator) -> list[Finding]:
-        """Return a finding for each output that has a name; the findings' own names mean nothing."""
+        """Return a finding for each output that has a name. The names in them mean nothing."""
         if (found := self._without_running(op)) is not None:
             return [found]
         key = self._signature(op)
@@ -146,6 +154,8 @@ class Examiner:
                     # Made-up indices may be at fault, rather than the operator.
                     if not any(info.data_type in _INDICES for info in variables):
                         raise
+        if kind(op) == "Reshape":
+            check_reshape(op, self.shape(op.inputs[0]), static_shape(expected[0]))
         if inferred is None or may_be_misinferred(op, self.constants):
             for info in expected:
                 if info.shape.sizes:
@@ -173,7 +183,7 @@ class Examiner:
         )
 
     def _can_fold(self, op: Operator, results: Sequence[TensorInfo]) -> bool:
-        if any(info.containers or info.data_type == TensorProto.STRING for info in results):
+        if any(info.containers or info.data_type == DATA_TYPE_STRING for info in results):
             return False
         size = sum(_count(info) * _dtype(info).itemsize for info in results)
         return size <= self._allowance and self._work(op, results) <= _MAX_MULTIPLY_ADDS
@@ -196,12 +206,17 @@ class Examiner:
             return False
         is_settled = is_inferred and all(static_shape(info) is not None for info in results)
         if variables and not is_settled:
-            steering = [info for info in variables if info.name in op.inputs[1:]]
-            if op.op_type in _SIZED_BY_DATA or any(
-                info.data_type in _INDICES or (is_inferred and len(info.shape.sizes) <= 1)
-                for info in steering
-                if not info.containers
-            ):
+            # A scalar or a vector after the first input may hold sizes, scales or axes.
+            steering = [
+                info
+                for info in map(self.infos.__getitem__, filter(None, op.inputs[1:]))
+                if len(info.shape.sizes) <= 1 and not info.containers
+                if is_inferred or info.data_type in _INDICES
+            ]
+            if op.op_type in _SIZED_BY_DATA or any(i.name not in self.constants for i in steering):
+                return False
+            sizes = [self.constants[i.name] for i in steering if i.data_type in _INDICES]
+            if any(math.prod(s.ravel()[:8].tolist()) > _MAX_ELEMENTS for s in sizes if s.size > 2):
                 return False
         held = sum(math.prod(s) for info in variables for s in self.items.get(info.name, ()))
         size = max(held + sum(map(_count, variables)), sum(map(_count, results)))
@@ -229,7 +244,7 @@ class Examiner:
 
     def _sample(self, op: Operator, info: TensorInfo) -> Any:
         def filled(shape: Sequence[int]) -> Array:
-            if info.data_type == TensorProto.STRING:
+            if info.data_type == DATA_TYPE_STRING:
                 return np.full(shape, "0", object)
             return (np.ones if op.op_type in ("Div", "Mod") else np.zeros)(shape, _dtype(info))
 

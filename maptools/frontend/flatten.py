@@ -1,7 +1,7 @@
 """An ONNX model as one list of operators, with functions inlined and every name unique."""
 
 from collections import ChainMap
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -54,6 +54,7 @@ class Flattener:
         self.constants: dict[str, Array] = {}
 
         graph = model.graph
+        check_limit("the number of operators", self._inlined_size(graph.node, {}, 0), MAX_OPERATORS)
         defined = _defined(graph)
         self.names = Names(defined)
         scope = _Scope(ChainMap({name: name for name in defined}), {}, "", 0)
@@ -61,6 +62,24 @@ class Flattener:
         if not self.outputs or not all(self.outputs):
             raise ModelError(f"the model has no outputs, or one without a name; {_AGAIN}")
         self.operators = needed_for(self.outputs, in_order(self._body(graph, scope)))
+
+    def _function(self, node: onnx.NodeProto) -> onnx.FunctionProto | None:
+        domain, op_type = _domain(node.domain), text(node.op_type)
+        function = self._functions.get((domain, op_type, text(node.overload)))
+        return None if function is None or onnx.defs.has(op_type, domain) else function
+
+    def _inlined_size(
+        self, nodes: Sequence[onnx.NodeProto], sizes: dict[int, int], depth: int
+    ) -> int:
+        """Count operators without inlining, which a few nested functions make endless."""
+        total = len(nodes)
+        for node in nodes if self._functions and depth < _MAX_DEPTH else ():
+            if (function := self._function(node)) is not None:
+                if id(function) not in sizes:
+                    sizes[id(function)] = 0  # a call to itself is refused when it is inlined
+                    sizes[id(function)] = self._inlined_size(function.node, sizes, depth + 1)
+                total += sizes[id(function)]
+        return total
 
     def _body(self, graph: onnx.GraphProto, scope: _Scope) -> list[Operator]:
         operators = []
@@ -95,20 +114,19 @@ class Flattener:
         op.inputs.extend(_look_up(name, scope, label) for name in node.input)
         op.outputs.extend(_look_up(name, scope, label) for name in node.output)
         attributes = _bound_attributes(node, scope)
-        function = self._functions.get((op.domain, op.op_type, text(node.overload)))
-        if function is not None and not onnx.defs.has(op.op_type, op.domain):
+        if (function := self._function(node)) is not None:
             return self._inline(op, function, attributes, scope)
         if kind(op) == "Constant":
             return self._constant(op.outputs[0] if op.outputs else "", self._value(op, attributes))
+        for name, (source, home) in attributes.items():
+            self._attribute(
+                op, op.attributes.add(name=name), source, home._replace(depth=scope.depth)
+            )
         if reason := why_unsafe(op):
             raise refusal(op, reason, "export the model with standard ONNX operators")
         if op.domain not in self._opsets:
             raise refusal(op, "the model imports no version of its domain")
         op.opset = self._opsets[op.domain]
-        for name, (source, home) in attributes.items():
-            self._attribute(
-                op, op.attributes.add(name=name), source, home._replace(depth=scope.depth)
-            )
         return [op]
 
     def _value(

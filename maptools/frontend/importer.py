@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from maptools.core.errors import LimitError, ModelError
+from maptools.core.errors import ModelError
 from maptools.core.files import StrPath
 from maptools.core.onnx_export import names_read, nested_operators
 from maptools.core.params import ModelParams
@@ -13,7 +13,7 @@ from maptools.frontend.batch import output_batch_axes
 from maptools.frontend.examine import Examiner
 from maptools.frontend.flatten import Flattener, true_inputs
 from maptools.frontend.inputs import resolve_inputs, shape_flag
-from maptools.frontend.model_file import ExternalData, read_model
+from maptools.frontend.model_file import ModelFile, naming
 from maptools.frontend.operators import Names, describe, needed_for, number, reads
 from maptools.frontend.propagate import Propagation
 from maptools.frontend.qdq import declared_by_weights, replace_pairs
@@ -58,18 +58,15 @@ def import_model(
     `input_shapes` fixes the dynamic sizes of inputs. A dynamic batch needs no entry.
     """
     progress(_TASK, 0, 1)
-    try:
+    with naming(path):
         return _convert(_read(path, input_shapes or {}), progress)
-    except (ModelError, LimitError) as error:
-        raise type(error)(f"{path}: {error}", error.field) from error
 
 
 def _read(path: StrPath, input_shapes: Mapping[str, Sequence[int]]) -> _Source:
-    model, file_digest = read_model(path)
-    external = ExternalData(path, model)
-    flat = Flattener(model, TensorReader(external))
-    inputs = resolve_inputs(true_inputs(model.graph), input_shapes)
-    digest = external.digest(file_digest)
+    file = ModelFile(path)
+    flat = Flattener(file.model, TensorReader(file))
+    inputs = resolve_inputs(true_inputs(file.model.graph), input_shapes)
+    digest = file.digest()
     return _Source(
         flat.operators, inputs, flat.outputs, flat.constants, flat.names, flat.opset, digest
     )
@@ -86,8 +83,8 @@ def _convert(source: _Source, progress: Progress) -> Imported:
     operators, pairs = replace_pairs(operators, source.outputs, known, source.names, source.opset)
     if pairs:
         message = (
-            f"{len(pairs)} QuantizeLinear and DequantizeLinear pair(s) on activations became Clips "
-            "to their range; their rounding is left out, so results differ slightly from the model's"
+            f"QuantizeLinear and DequantizeLinear pairs on activations ({len(pairs)}) became Clips "
+            "to their range; their rounding is left out, so results differ a little from the model"
         )
         warnings.append(_warning("qdq_rounding_left_out", message))
     operators = needed_for(source.outputs, operators)
@@ -113,7 +110,14 @@ def _propagate(source: _Source, known: Examiner, progress: Progress) -> Propagat
     for done, op in enumerate(source.operators):
         if done % _OPERATORS_PER_REPORT == 0:
             progress(_TASK, done, len(source.operators))
-        walk.take(op)
+        try:
+            walk.take(op)
+        except ModelError as error:
+            assumed = [info.name for info in source.inputs if info.HasField("batch_axis")]
+            if not assumed or "shape" not in str(error).lower():
+                raise
+            note = f"the dynamic batch of {assumed[0]!r} was taken as 1; --input-shape sets another"
+            raise ModelError(f"{error} ({note})", error.field) from error
     return walk
 
 

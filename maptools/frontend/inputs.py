@@ -38,7 +38,6 @@ def resolve_inputs(
         for axis, size in zip(declared[name] or [], shape, strict=False)
         if isinstance(axis, str) and axis
     }
-    batch = max((shapes[n][axis] for n, axis in batch_axes.items() if n in shapes), default=1)
 
     inputs, lacking = [], []
     for value, (name, axes) in zip(values, declared.items(), strict=True):
@@ -46,20 +45,23 @@ def resolve_inputs(
             named_sizes.get(axis, axis) if isinstance(axis, str) else axis for axis in axes or []
         ]
         if name in batch_axes and isinstance(sizes[batch_axes[name]], str):
-            sizes[batch_axes[name]] = batch
+            sizes[batch_axes[name]] = 1
         shape = shapes.get(name, [size for size in sizes if isinstance(size, int)])
         if name not in shapes and (axes is None or len(shape) < len(axes)):
             lacking.append((name, None if axes is None else sizes))
         check_shape(name, shape)
         inputs.append(make_info(name, value.type.tensor_type.elem_type, shape))
-        if batch == 1 and name in batch_axes:
-            inputs[-1].batch_axis = batch_axes[name]
     if lacking:
         causes = " and ".join(f"input {name!r} {_spell(declared[name])}" for name, _ in lacking)
         flags = " ".join(shape_flag(name, _example(sizes)) for name, sizes in lacking)
         raise ModelError(
             f"{causes}, but a mapping needs fixed sizes; give yours, as in {flags}", "input_shapes"
         )
+    batched = [info for info in inputs if info.name in batch_axes]
+    # A larger size that the user gave fixes the batch.
+    if all(info.shape.sizes[batch_axes[info.name]] == 1 for info in batched):
+        for info in batched:
+            info.batch_axis = batch_axes[info.name]
     return inputs
 
 

@@ -64,6 +64,12 @@ def check_window(op: Operator, shapes: Sequence[Shape | None]) -> None:
         _check_weights(op, shapes[0], shapes[1], shapes[2] if len(shapes) > 2 else None)
 
 
+def check_reshape(op: Operator, source: Shape | None, result: Shape | None) -> None:
+    """Refuse a Reshape that changes the number of elements, which ONNX's inference lets pass."""
+    if source is not None and result is not None and not _same_count(op, [source], result):
+        raise refusal(op, f"a tensor of shape {list(source)} cannot take the shape {list(result)}")
+
+
 def _check_weights(op: Operator, image: Shape, weights: Shape, bias: Shape | None) -> None:
     groups = attribute(op, "group", 1)
     if not isinstance(groups, int) or groups < 1:

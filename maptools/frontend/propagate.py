@@ -1,9 +1,9 @@
 """One pass through a graph that folds its constants and finds the shape of everything else."""
 
+import math
 from collections.abc import Iterable, Sequence
 
 from maptools.core.errors import ModelError
-from maptools.core.onnx_export import nested_operators, why_unsafe
 from maptools.frontend.examine import Examiner, Finding
 from maptools.frontend.operators import attribute, kind, operand, reads, refusal
 from maptools.frontend.probe import Probe
@@ -23,9 +23,6 @@ class Propagation:
         self.kept: list[Operator] = []
 
     def take(self, op: Operator) -> None:
-        for inner in nested_operators([op]):
-            if reason := why_unsafe(inner):
-                raise refusal(inner, reason)
         if branch := self._chosen_branch(op):
             self._inline(op, branch)
         else:
@@ -76,12 +73,12 @@ class Propagation:
                 self.take(copy)
 
     def _control_flow(self, op: Operator) -> list[Finding]:
-        """Find the outputs' types from onnxruntime, and their shapes by going through the bodies."""
-        from maptools.core.onnx_runtime import without_sizes
-
+        """Take the outputs' types from onnxruntime, and their shapes from the bodies."""
         known = self.known
+        if kind(op) == "If" and math.prod(known.shape(operand(op, 0)) or ()) != 1:
+            raise refusal(op, "its condition is not a single value")
         names = [name for name in dict.fromkeys(reads(op)) if name not in known.constants]
-        variables = [without_sizes(known.infos[name]) for name in names]
+        variables = [_without_sizes(known.infos[name]) for name in names]
         results = Probe(op, variables, known.constants).declared()
         rule = {"If": self._if, "Loop": self._loop, "Scan": self._scan}.get(kind(op))
         try:
@@ -169,6 +166,11 @@ class Propagation:
 
 def _sizes(info: TensorInfo) -> _Sizes:
     return list(info.shape.sizes) if info.HasField("shape") else None
+
+
+def _without_sizes(info: TensorInfo) -> TensorInfo:
+    sizes = _sizes(info)
+    return info if sizes is None else make_info(info.name, info.data_type, [-1] * len(sizes))
 
 
 def _common(first: _Sizes, second: _Sizes) -> _Sizes:

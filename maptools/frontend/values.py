@@ -10,7 +10,7 @@ from onnx import TensorProto, helper, numpy_helper
 from maptools.core.errors import ModelError
 from maptools.core.limits import MAX_TENSOR_ELEMENTS, MAX_TENSOR_RANK, check_limit
 from maptools.core.tensors import Array
-from maptools.frontend.model_file import ExternalData
+from maptools.frontend.model_file import ModelFile
 from maptools.frontend.operators import text
 from maptools.v1.tensor_pb2 import (
     CONTAINER_OPTIONAL,
@@ -25,7 +25,9 @@ Shape = tuple[int, ...]
 STORABLE_TYPES = frozenset(DataType.values()) - {TensorProto.UNDEFINED}
 
 _PACKED_BITS = {"int4": 4, "uint4": 4, "float4e2m1": 4, "int2": 2, "uint2": 2}
-_MAX_SPARSE_BYTES = 2**30
+# Sparse, overlapping or repeatedly inlined tensors may take this many bytes, plus a multiple of
+# the size of the model's files.
+_DECODED_BYTES, _DECODED_GROWTH = 2**29, 16
 
 
 def type_name(data_type: int) -> str:
@@ -76,9 +78,10 @@ def check_shape(name: str, shape: Sequence[int]) -> None:
 class TensorReader:
     """Decodes the tensors of one model. The arrays do not keep the model's message alive."""
 
-    def __init__(self, external: ExternalData) -> None:
-        self._external = external
-        self._sparse_bytes = 0
+    def __init__(self, file: ModelFile) -> None:
+        self._file = file
+        self._limit = _DECODED_BYTES + _DECODED_GROWTH * file.total_bytes
+        self._decoded = 0
 
     def dense(self, tensor: TensorProto) -> Array:
         name, shape = text(tensor.name), tuple(tensor.dims)
@@ -86,7 +89,10 @@ class TensorReader:
         try:
             if min(shape, default=0) < 0:
                 raise ValueError("a size is negative")
+            dtype = helper.tensor_dtype_to_np_dtype(tensor.data_type)
+            self._reserve(name, math.prod(shape) * dtype.itemsize)
             if tensor.data_type == TensorProto.STRING:
+                self._reserve(name, tensor.ByteSize())
                 return np.array(list(tensor.string_data), object).reshape(shape)
             if tensor.data_location == TensorProto.EXTERNAL:
                 return self._external_array(tensor, shape)
@@ -98,11 +104,11 @@ class TensorReader:
         name, shape = text(tensor.values.name), tuple(tensor.dims)
         check_shape(name, shape)
         values, indices = self.dense(tensor.values), self.dense(tensor.indices)
-        self._sparse_bytes += abs(math.prod(shape)) * values.itemsize
-        check_limit("the size in bytes of sparse tensors", self._sparse_bytes, _MAX_SPARSE_BYTES)
+        self._reserve(name, abs(math.prod(shape)) * values.itemsize)
         try:
-            array = np.full(shape, b"") if values.dtype.hasobject else np.zeros(shape, values.dtype)
-            array = array.astype(values.dtype, copy=False)
+            array = np.zeros(shape, values.dtype)
+            if values.dtype.hasobject:
+                array.fill(b"")
             if indices.ndim == 2:
                 indices = np.asarray(np.ravel_multi_index(tuple(indices.T), shape))
             if indices.shape != values.shape or (indices < 0).any():
@@ -112,10 +118,15 @@ class TensorReader:
             raise _damaged(name, shape, tensor.values.data_type) from error
         return array
 
+    def _reserve(self, name: str, size: int) -> None:
+        self._decoded += size
+        what = f"with tensor {name!r}, the size in bytes of the constants"
+        check_limit(what, self._decoded, self._limit, name)
+
     def _external_array(self, tensor: TensorProto, shape: Shape) -> Array:
         dtype = helper.tensor_dtype_to_np_dtype(tensor.data_type)
         bits = _PACKED_BITS.get(type_name(tensor.data_type), 8 * dtype.itemsize)
-        data = self._external.read(tensor, (math.prod(shape) * bits + 7) // 8)
+        data = self._file.read_external(tensor, (math.prod(shape) * bits + 7) // 8)
         if tensor.data_type in STORABLE_TYPES:
             return np.frombuffer(data, dtype.newbyteorder("<")).reshape(shape)
         inline = TensorProto(dims=shape, data_type=tensor.data_type, raw_data=data)
