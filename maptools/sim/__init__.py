@@ -1,5 +1,6 @@
 """The simulator. It executes a Deployment tile by tile, following the router tables."""
 
+from maptools.sim.calibration import calibrate
 from maptools.sim.simulator import Simulator, run
 
-__all__ = ["Simulator", "run"]
+__all__ = ["Simulator", "calibrate", "run"]

@@ -14,7 +14,44 @@ from maptools.sim.windows import Windows
 from maptools.v1.deployment_pb2 import DeployedTile, Deployment
 
 # Values unrolled at once: enough to pay for BLAS's packing of the cells, few enough for the cache.
-_PIECE_VALUES = 2**20
+PIECE_VALUES = 2**20
+
+
+class Matrix:
+    """Cells [columns, rows], in a float type that BLAS multiplies.
+
+    Sums are exact if each product is a whole number of units, and a cell of 1 gives at most
+    `units`. With `diagonal`, column c reads only each `columns`th row from row c, and has only
+    those cells, as on a depthwise or identity Conv.
+    """
+
+    def __init__(self, cells: Array, units: int, diagonal: bool = False) -> None:
+        self.diagonal = diagonal
+        # The largest magnitude of a column's sum, for inputs of 0 and 1.
+        self.reach = 0.0
+        if units:
+            wide = cells.astype(np.float32, copy=False)
+            total = np.abs(wide).sum(1, np.float64)
+            self.reach = float((total + np.abs(wide.sum(1, np.float64))).max() / 2)
+            cells = wide
+        self.dtype = exact_type(2 * self.reach * units)
+        self._cells = cells.T.astype(self.dtype, order="C" if diagonal else "K", copy=False)
+
+    def multiply(self, rows: Array, out: Array | None = None) -> Array:
+        """Return [pixels, columns] for [pixels, rows]."""
+        rows = rows.astype(self.dtype, copy=False)
+        sums: Array
+        if self.diagonal:
+            stacked = rows.reshape(len(rows), *self._cells.shape)
+            sums = np.einsum("pkc,kc->pc", stacked, self._cells, out=out)
+        else:
+            sums = np.matmul(rows, self._cells, out=out)
+        return sums
+
+
+def exact_type(largest: float) -> type[np.floating[Any]]:
+    """Return the narrowest float type that holds every whole number up to `largest`."""
+    return np.float32 if largest <= 2**24 else np.float64
 
 
 class Crossbar:
@@ -58,42 +95,25 @@ class Crossbar:
 
     def sums(self, streams: Sequence[Array]) -> Array:
         """Return a new array [images, height, width, columns]."""
-        cells, diagonal = self._exact_cells
-        windows = self.windows.slide(streams, cells.dtype)
-        sums = np.empty((*windows.shape[:3], self.shape.channels), cells.dtype)
-        for pixels in self.windows.pieces(len(windows), _PIECE_VALUES // self.windows.rows):
+        matrix = self.matrix
+        windows = self.windows.slide(streams, matrix.dtype)
+        sums = np.empty((*windows.shape[:3], self.shape.channels), matrix.dtype)
+        for pixels in self.windows.pieces(len(windows), PIECE_VALUES // self.windows.rows):
             rows = self.windows.unroll(windows, pixels)
-            out = sums[pixels].reshape(len(rows), -1)
-            if diagonal:
-                np.einsum("pkc,kc->pc", rows.reshape(len(rows), *cells.shape), cells, out=out)
-            else:
-                np.matmul(rows, cells, out=out)
+            matrix.multiply(rows, sums[pixels].reshape(len(rows), -1))
         return sums.astype(np.int64) if self.quantized else sums
 
     @cached_property
-    def _exact_cells(self) -> tuple[Array, bool]:
-        """[rows, columns]; or only the diagonals, where each column reads one channel."""
+    def matrix(self) -> Matrix:
         channels, own = self.windows.channels, np.arange(self.columns.start, self.columns.stop)
         diagonal = (
-            len(self._weights) == self.tile.config.op.conv.groups
-            and self._weights.shape[1] == 1
+            self._weights.shape[:2] == (self.tile.config.op.conv.groups, 1)
             and not len(channels) % len(own)
             and bool((channels.reshape(-1, len(own)) == own).all())
         )
         if diagonal:
             flat = self._weights.reshape(len(self._weights), -1)
-            cells = flat[channels, self.windows.positions].reshape(-1, len(own))
+            cells = flat[channels, self.windows.positions].reshape(-1, len(own)).T
         else:
-            cells = self.cells().T
-        largest = largest_sum(cells.T) * 2**7 if self.quantized else 0
-        return cells.astype(exact_type(largest)), diagonal
-
-
-def largest_sum(cells: Array) -> int:
-    """Return the most that the magnitudes of a column of integer [columns, rows] add up to."""
-    return int(np.abs(cells, dtype=np.int16).sum(axis=1, dtype=np.int32).max())
-
-
-def exact_type(largest: float) -> type[np.floating[Any]]:
-    """Return a type for BLAS that holds every whole number up to `largest`."""
-    return np.float32 if largest <= 2**24 else np.float64
+            cells = self.cells()
+        return Matrix(cells, 2**7 if self.quantized else 0, diagonal)

@@ -127,13 +127,13 @@ class Device:
     def clusters(self) -> list[Cluster]:
         return [cluster for part in self.segments.values() for cluster in part.clusters.values()]
 
+    def crossbars(self) -> list[Crossbar]:
+        return [crossbar for cluster in self.clusters() for crossbar, _ in cluster.tiles]
+
     def frame_values(self) -> int:
         """Return about how many values the host and the device hold at once for one frame."""
-        shapes = [
-            shape
-            for cluster in self.clusters()
-            for shape in (cluster.tiles[0][0].shape, cluster.steps.shape)
-        ]
+        shapes = [tile.shape for tile in self.crossbars()]
+        shapes += [cluster.steps.shape for cluster in self.clusters()]
         held = sum(math.prod(bridge.shape) for bridge in self.bridges)
         return held + max(map(math.prod, shapes), default=0)
 

@@ -1,0 +1,165 @@
+"""The analog crossbar: inputs a bit plane at a time, imperfect cells, and an ADC on each column."""
+
+import hashlib
+from collections.abc import Sequence
+from functools import cached_property, partial
+
+import numpy as np
+
+from maptools.core.chip import check_chip
+from maptools.core.errors import ArtifactError, ChipError
+from maptools.core.params import ModelParams
+from maptools.core.stages import require_stage
+from maptools.core.tensors import Array
+from maptools.sim.checks import Shape, damage, require, signed_range
+from maptools.sim.crossbar import PIECE_VALUES, Crossbar, Matrix, exact_type
+from maptools.sim.device import MakeCrossbar
+from maptools.v1.chip_pb2 import AnalogErrors, Chip, Precision
+from maptools.v1.deployment_pb2 import DeployedTile, Deployment
+from maptools.v1.mapping_pb2 import Mapping
+from maptools.v1.options_pb2 import Stage
+
+# A noisy cell is kept to this many bits. Its column's sums are then exact, so that they do not
+# depend on the order in which BLAS adds, which changes with the batch and the processor.
+_CELL_BITS = 14
+# Each kind of error has random numbers of its own, so that turning one on leaves the others alone.
+_PROGRAMMING, _STUCK, _READ = range(3)
+
+
+def analog_crossbars(mapping: Mapping) -> MakeCrossbar:
+    deployment = mapping.deployment
+    check_adcs(deployment, "analog simulation")
+    if not all(tile.HasField("adc_step") for tile in deployment.tiles):
+        require_stage(mapping, Stage.STAGE_CALIBRATE, "for analog simulation")
+    try:
+        check_chip(Chip(crossbar=deployment.crossbar, analog=mapping.chip.analog))
+    except ChipError as error:
+        raise damage("the chip", f"is impossible: {error}") from error
+    return partial(AnalogCrossbar, errors=mapping.chip.analog)
+
+
+def check_adcs(deployment: Deployment, purpose: str) -> None:
+    if not deployment.HasField("precision"):
+        raise ArtifactError(
+            f"{purpose} needs a quantized artifact; "
+            "compile with `--quantize BITS --calibration DATA`"
+        )
+    require(2 <= deployment.precision.adc_bits <= 32, "the deployment", "has an impossible ADC")
+
+
+def plane_weights(precision: Precision) -> Array:
+    """Return what each bit plane of an input is worth."""
+    weights = 2.0 ** np.arange(precision.activation_bits)
+    weights[-1] *= -1
+    return weights
+
+
+def live_planes(streams: Sequence[Array], precision: Precision) -> Array:
+    """Return the bit planes that are not all 0. The others sum to 0 on any cells."""
+    bits = np.bitwise_or.reduce([np.bitwise_or.reduce(stream, axis=None) for stream in streams])
+    planes = np.arange(precision.activation_bits, dtype=np.uint8)
+    live: Array = planes[(bits.astype(np.uint8) >> planes) & 1 == 1]
+    return live
+
+
+def split_planes(rows: Array, planes: Array) -> Array:
+    """Return the bits [planes * pixels, rows] of int8 [pixels, rows]."""
+    bits: Array = rows.view(np.uint8) >> planes[:, None, None]
+    bits &= 1
+    return bits.reshape(-1, rows.shape[1])
+
+
+def convert(sums: Array, step: Array | int, adc_bits: int) -> Array:
+    """Return the ADC's codes for float `sums`."""
+    codes: Array = sums / step
+    np.rint(codes, out=codes)
+    np.clip(codes, *signed_range(adc_bits), out=codes)
+    return codes
+
+
+class AnalogCrossbar(Crossbar):
+    def __init__(
+        self,
+        tile: DeployedTile,
+        streams: Sequence[Shape],
+        deployment: Deployment,
+        params: ModelParams,
+        errors: AnalogErrors,
+    ) -> None:
+        super().__init__(tile, streams, deployment, params)
+        require(tile.adc_step, tile, "has no ADC step")
+        self._errors = errors
+        self._largest_weight = signed_range(self.precision.weight_bits)[1]
+        self._faulty = errors.programming_noise or errors.stuck_at_zero or errors.stuck_at_max
+
+    def sums(self, streams: Sequence[Array]) -> Array:
+        step, adc_bits, noisy = self.tile.adc_step, self.precision.adc_bits, self._errors.read_noise
+        matrix = self._written if self._faulty else self.matrix
+        largest_code = signed_range(adc_bits)[1]
+        if step == 1 and matrix.reach <= largest_code and not (self._faulty or noisy):
+            # The ADC can neither round nor saturate.
+            return super().sums(streams)
+        planes = live_planes(streams, self.precision)
+        windows = self.windows.slide(streams, np.int8)
+        sums = np.zeros((*windows.shape[:3], self.shape.channels), np.int64)
+        if not len(planes):
+            return sums
+        if not noisy:
+            largest_code = min(largest_code, int(matrix.reach) // step + 1)
+        weights = plane_weights(self.precision)[planes].astype(
+            exact_type((largest_code + 1) * 2**8)
+        )
+        readers = self._readers(streams) if noisy else []
+        most = 2 * PIECE_VALUES // (len(planes) * max(self.windows.rows, self.shape.channels))
+        for pixels in self.windows.pieces(len(windows), most):
+            bits = split_planes(self.windows.unroll(windows, pixels), planes)
+            columns = matrix.multiply(bits)
+            if noisy:
+                columns += self._read_noise(bits, planes, readers[pixels[0]])
+            codes = convert(columns, step, adc_bits).reshape(len(planes), -1)
+            out = sums[pixels]
+            out[...] = (weights @ codes).reshape(out.shape)
+            out *= step
+        return sums
+
+    @cached_property
+    def _written(self) -> Matrix:
+        """What the cells hold after programming."""
+        errors, largest = self._errors, self._largest_weight
+        cells = self.cells().astype(np.float32)
+        units = 2 ** (_CELL_BITS - self.precision.weight_bits)
+        if errors.programming_noise:
+            noise = self._generator(_PROGRAMMING).standard_normal(cells.shape, np.float32)
+            cells += np.rint(noise * (errors.programming_noise * largest * units)) / units
+        if errors.stuck_at_zero or errors.stuck_at_max:
+            luck = self._generator(_STUCK).random(cells.shape)
+            cells[luck < errors.stuck_at_max] = largest
+            cells[luck < errors.stuck_at_max / 2] = -largest
+            cells[luck >= 1 - errors.stuck_at_zero] = 0
+        return Matrix(cells, units)
+
+    def _readers(self, streams: Sequence[Array]) -> list[np.random.Generator]:
+        """Seed each image's read noise by its values, not by its place in a batch."""
+        readers = []
+        for image in zip(*streams, strict=True):
+            digest = hashlib.sha256(b"".join(part.tobytes() for part in image)).digest()
+            readers.append(self._generator(_READ, int.from_bytes(digest[:16], "little")))
+        return readers
+
+    def _read_noise(
+        self, bits: Array, planes: Array, readers: Sequence[np.random.Generator]
+    ) -> Array:
+        """Return each column's error: the sum of one error for each row that is driven."""
+        pixels = len(bits) // len(planes) // len(readers)
+        # Pixel by pixel and for all planes, so that the draws do not depend on the piece.
+        shape = pixels, self.precision.activation_bits, self.shape.channels
+        draws = np.concatenate([reader.standard_normal(shape, np.float32) for reader in readers])
+        noise: Array = draws.swapaxes(0, 1)[planes].reshape(len(bits), -1)
+        driven = bits.sum(axis=1, dtype=np.int32, keepdims=True).astype(np.float32)
+        noise *= np.sqrt(driven) * (self._errors.read_noise * self._largest_weight)
+        return noise
+
+    def _generator(self, *purpose: int) -> np.random.Generator:
+        at = self.tile.position
+        seed = np.random.SeedSequence(self._errors.seed, spawn_key=(at.x, at.y, *purpose))
+        return np.random.default_rng(seed)
