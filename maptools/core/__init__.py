@@ -2,6 +2,7 @@
 
 from maptools.core.artifact import Artifact, load
 from maptools.core.chip import load_chip, preset_names
+from maptools.core.config_dicts import from_dict, to_dict
 from maptools.core.enums import DLEMethod, DREMethod, NNModelArch
 from maptools.core.geometry import ArbitaryEdge, ArbitraryEdge, LogicalTile, MeshEdge, PhysicalTile
 from maptools.core.graphs import ACG, CTG, DeviceGraph, HostGraph, OperatorGraph, OriginGraph
@@ -37,7 +38,9 @@ __all__ = [
     "PhysicalTile",
     "TileConfig",
     "TileQuantConfig",
+    "from_dict",
     "load",
     "load_chip",
     "preset_names",
+    "to_dict",
 ]

@@ -6,7 +6,7 @@ from typing import Any
 from google.protobuf.descriptor import EnumDescriptor
 
 from maptools.core.errors import OptionError, suggest
-from maptools.v1 import noc_pb2, options_pb2
+from maptools.v1 import noc_pb2, operator_pb2, options_pb2
 
 
 class NNModelArch(enum.Enum):
@@ -34,6 +34,20 @@ class DREMethod(enum.Enum):
     OCR = noc_pb2.DRE_METHOD_OCR
     XY = noc_pb2.DRE_METHOD_XY
     NEGOTIATED = noc_pb2.DRE_METHOD_NEGOTIATED
+
+
+# How ONNX, chip files and the configs' dicts spell the activations.
+ACTIVATION_NAMES = {
+    operator_pb2.ACTIVATION_MODE_RELU: "Relu",
+    operator_pb2.ACTIVATION_MODE_PRELU: "PRelu",
+    operator_pb2.ACTIVATION_MODE_HARD_SIGMOID: "HardSigmoid",
+    operator_pb2.ACTIVATION_MODE_CLIP: "Clip",
+    operator_pb2.ACTIVATION_MODE_SIGMOID: "Sigmoid",
+    operator_pb2.ACTIVATION_MODE_TANH: "Tanh",
+    operator_pb2.ACTIVATION_MODE_HARD_SWISH: "HardSwish",
+    operator_pb2.ACTIVATION_MODE_SILU: "SiLU",
+    operator_pb2.ACTIVATION_MODE_GELU: "Gelu",
+}
 
 
 def enum_words(descriptor: EnumDescriptor) -> dict[int, str]:

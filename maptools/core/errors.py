@@ -1,4 +1,4 @@
-"""The errors that Maptools raises. Each message names the cause and, where there is one, the remedy."""
+"""The errors that Maptools raises. Each message names the cause and, if it can, the remedy."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches

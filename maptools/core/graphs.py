@@ -191,7 +191,7 @@ class CTG(MessageGraph[ctg_pb2.CTG]):
 
     @cached_property
     def graph(self) -> nx.MultiDiGraph[LogicalTile]:
-        """Nodes have a `config`. Edges are keyed by connection id and have a `kind` and a `load`."""
+        """Nodes have a `config`. Edges, keyed by connection id, have a `kind` and a `load`."""
         graph: nx.MultiDiGraph[LogicalTile] = _networkx().MultiDiGraph()
         graph.add_nodes_from((tile, {"config": config}) for tile, config in self.configs.items())
         for connection in self.message.connections:

@@ -80,7 +80,7 @@ def fill_message(message: Message, value: object, where: str = "") -> None:
 def _as_table(message: Message, value: object, where: str) -> Mapping[Any, Any]:
     if isinstance(value, Mapping):
         return value
-    fields = message.DESCRIPTOR.fields
+    fields: Any = message.DESCRIPTOR.fields
     if len(fields) == 1:
         return {fields[0].name: value}
     if isinstance(value, str) and len(fields) == 2:

@@ -21,6 +21,20 @@ MAX_MESSAGE_BYTES = 2**31 - 1
 TEXT_SUFFIXES = (".json", ".txtpb")
 
 
+def is_artifact_file(path: StrPath) -> bool:
+    """Tell an artifact from an ONNX model, which may also be named .pb, by how it starts."""
+    if Path(path).suffix.lower() in TEXT_SUFFIXES:
+        return True
+    try:
+        with Path(path).open("rb") as file:
+            first = file.read(1)
+    except (OSError, ValueError):
+        first = b""
+    # Field 1 is a message in a Mapping, and a number in an ONNX model.
+    by_content = {b"\x0a": Path(path).suffix.lower() != ".onnx", b"\x08": False}
+    return by_content.get(first, Path(path).suffix.lower() == ".pb")
+
+
 def weights_file_name(params: tensor_pb2.ModelParams) -> str:
     """Return the only name that the weights' file may have, which cannot lead out of a folder."""
     if not re.fullmatch("[0-9a-f]{64}", params.sha256):

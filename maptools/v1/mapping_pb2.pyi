@@ -65,21 +65,38 @@ class Provenance(_message.Message):
     TOOL_VERSION_FIELD_NUMBER: _builtins.int
     MODEL_SHA256_FIELD_NUMBER: _builtins.int
     OPTIONS_FIELD_NUMBER: _builtins.int
+    SUPPLIED_STAGES_FIELD_NUMBER: _builtins.int
+    LAYOUT_SHA256_FIELD_NUMBER: _builtins.int
+    ROUTING_SHA256_FIELD_NUMBER: _builtins.int
     tool_version: _builtins.str
     model_sha256: _builtins.str
     """SHA-256, in hex, of the ONNX file followed by the external data that it refers to."""
+    layout_sha256: _builtins.str
+    """SHA-256, in hex, of the serialized Layout and Routing as the compiler last saw them.
+    It tells an edit by these, so other tools leave them alone.
+    """
+    routing_sha256: _builtins.str
     @_builtins.property
     def options(self) -> _options_pb2.CompileOptions: ...
+    @_builtins.property
+    def supplied_stages(self) -> _containers.RepeatedScalarFieldContainer[_options_pb2.Stage.ValueType]:
+        """PLACE or ROUTE, where another tool wrote or edited the stage's result. Changed
+        options then leave it as it is, unless they name another method for it.
+        """
+
     def __init__(
         self,
         *,
         tool_version: _builtins.str = ...,
         model_sha256: _builtins.str = ...,
         options: _options_pb2.CompileOptions | None = ...,
+        supplied_stages: _abc.Iterable[_options_pb2.Stage.ValueType] | None = ...,
+        layout_sha256: _builtins.str = ...,
+        routing_sha256: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["options", b"options"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["model_sha256", b"model_sha256", "options", b"options", "tool_version", b"tool_version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["layout_sha256", b"layout_sha256", "model_sha256", b"model_sha256", "options", b"options", "routing_sha256", b"routing_sha256", "supplied_stages", b"supplied_stages", "tool_version", b"tool_version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

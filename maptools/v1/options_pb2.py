@@ -22,27 +22,30 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from maptools.v1 import chip_pb2 as maptools_dot_v1_dot_chip__pb2
 from maptools.v1 import noc_pb2 as maptools_dot_v1_dot_noc__pb2
 from maptools.v1 import quant_pb2 as maptools_dot_v1_dot_quant__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19maptools/v1/options.proto\x12\x0bmaptools.v1\x1a\x15maptools/v1/noc.proto\x1a\x17maptools/v1/quant.proto\")\n\nInputShape\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05sizes\x18\x02 \x03(\r\"\xe7\x03\n\x0e\x43ompileOptions\x12-\n\x0cinput_shapes\x18\x01 \x03(\x0b\x32\x17.maptools.v1.InputShape\x12&\n\x02\x66\x63\x18\x02 \x01(\x0e\x32\x15.maptools.v1.FcTargetH\x00\x88\x01\x01\x12\x1a\n\rquantize_bits\x18\x03 \x01(\rH\x01\x88\x01\x01\x12?\n\x12\x63\x61libration_method\x18\x04 \x01(\x0e\x32\x1e.maptools.v1.CalibrationMethodH\x02\x88\x01\x01\x12*\n\x05place\x18\x05 \x01(\x0e\x32\x16.maptools.v1.DLEMethodH\x03\x88\x01\x01\x12*\n\x05route\x18\x06 \x01(\x0e\x32\x16.maptools.v1.DREMethodH\x04\x88\x01\x01\x12(\n\x06\x65\x66\x66ort\x18\x07 \x01(\x0e\x32\x13.maptools.v1.EffortH\x05\x88\x01\x01\x12\x11\n\x04seed\x18\x08 \x01(\x04H\x06\x88\x01\x01\x12+\n\x04\x61rch\x18\t \x01(\x0e\x32\x18.maptools.v1.NNModelArchH\x07\x88\x01\x01\x42\x05\n\x03_fcB\x10\n\x0e_quantize_bitsB\x15\n\x13_calibration_methodB\x08\n\x06_placeB\x08\n\x06_routeB\t\n\x07_effortB\x07\n\x05_seedB\x07\n\x05_arch*\xc4\x01\n\x05Stage\x12\x15\n\x11STAGE_UNSPECIFIED\x10\x00\x12\x10\n\x0cSTAGE_IMPORT\x10\x01\x12\x12\n\x0eSTAGE_DISPATCH\x10\x02\x12\x12\n\x0eSTAGE_QUANTIZE\x10\x03\x12\x0e\n\nSTAGE_TILE\x10\x04\x12\x0f\n\x0bSTAGE_PLACE\x10\x05\x12\x0f\n\x0bSTAGE_ROUTE\x10\x06\x12\x10\n\x0cSTAGE_DEPLOY\x10\x07\x12\x13\n\x0fSTAGE_CALIBRATE\x10\x08\x12\x11\n\rSTAGE_ANALYZE\x10\t*\xb3\x01\n\x0bNNModelArch\x12\x1d\n\x19NN_MODEL_ARCH_UNSPECIFIED\x10\x00\x12\x15\n\x11NN_MODEL_ARCH_VGG\x10\x01\x12\x18\n\x14NN_MODEL_ARCH_RESNET\x10\x02\x12\x1b\n\x17NN_MODEL_ARCH_GOOGLENET\x10\x03\x12\x19\n\x15NN_MODEL_ARCH_YOLO_V3\x10\x04\x12\x1c\n\x18NN_MODEL_ARCH_SQUEEZENET\x10\x05*T\n\x06\x45\x66\x66ort\x12\x16\n\x12\x45\x46\x46ORT_UNSPECIFIED\x10\x00\x12\x0e\n\nEFFORT_LOW\x10\x01\x12\x11\n\rEFFORT_NORMAL\x10\x02\x12\x0f\n\x0b\x45\x46\x46ORT_HIGH\x10\x03*O\n\x08\x46\x63Target\x12\x19\n\x15\x46\x43_TARGET_UNSPECIFIED\x10\x00\x12\x12\n\x0e\x46\x43_TARGET_HOST\x10\x01\x12\x14\n\x10\x46\x43_TARGET_DEVICE\x10\x02\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19maptools/v1/options.proto\x12\x0bmaptools.v1\x1a\x16maptools/v1/chip.proto\x1a\x15maptools/v1/noc.proto\x1a\x17maptools/v1/quant.proto\")\n\nInputShape\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05sizes\x18\x02 \x03(\r\"\x9f\x04\n\x0e\x43ompileOptions\x12-\n\x0cinput_shapes\x18\x01 \x03(\x0b\x32\x17.maptools.v1.InputShape\x12&\n\x02\x66\x63\x18\x02 \x01(\x0e\x32\x15.maptools.v1.FcTargetH\x00\x88\x01\x01\x12\x1a\n\rquantize_bits\x18\x03 \x01(\rH\x01\x88\x01\x01\x12?\n\x12\x63\x61libration_method\x18\x04 \x01(\x0e\x32\x1e.maptools.v1.CalibrationMethodH\x02\x88\x01\x01\x12*\n\x05place\x18\x05 \x01(\x0e\x32\x16.maptools.v1.DLEMethodH\x03\x88\x01\x01\x12*\n\x05route\x18\x06 \x01(\x0e\x32\x16.maptools.v1.DREMethodH\x04\x88\x01\x01\x12(\n\x06\x65\x66\x66ort\x18\x07 \x01(\x0e\x32\x13.maptools.v1.EffortH\x05\x88\x01\x01\x12\x11\n\x04seed\x18\x08 \x01(\x04H\x06\x88\x01\x01\x12+\n\x04\x61rch\x18\t \x01(\x0e\x32\x18.maptools.v1.NNModelArchH\x07\x88\x01\x01\x12\x1f\n\x12random_calibration\x18\n \x01(\x08H\x08\x88\x01\x01\x42\x05\n\x03_fcB\x10\n\x0e_quantize_bitsB\x15\n\x13_calibration_methodB\x08\n\x06_placeB\x08\n\x06_routeB\t\n\x07_effortB\x07\n\x05_seedB\x07\n\x05_archB\x15\n\x13_random_calibration\"\xac\x02\n\x0f\x43ompileSettings\x12\x1f\n\x04\x63hip\x18\x01 \x01(\x0b\x32\x11.maptools.v1.Chip\x12\'\n\x08\x63rossbar\x18\x02 \x01(\x0b\x32\x15.maptools.v1.Crossbar\x12\x1f\n\x04mesh\x18\x03 \x01(\x0b\x32\x11.maptools.v1.Mesh\x12\x1d\n\x10streams_per_tile\x18\x04 \x01(\rH\x00\x88\x01\x01\x12,\n\x07options\x18\x05 \x01(\x0b\x32\x1b.maptools.v1.CompileOptions\x12$\n\x08start_at\x18\x06 \x01(\x0e\x32\x12.maptools.v1.Stage\x12&\n\nstop_after\x18\x07 \x01(\x0e\x32\x12.maptools.v1.StageB\x13\n\x11_streams_per_tile*\xc4\x01\n\x05Stage\x12\x15\n\x11STAGE_UNSPECIFIED\x10\x00\x12\x10\n\x0cSTAGE_IMPORT\x10\x01\x12\x12\n\x0eSTAGE_DISPATCH\x10\x02\x12\x12\n\x0eSTAGE_QUANTIZE\x10\x03\x12\x0e\n\nSTAGE_TILE\x10\x04\x12\x0f\n\x0bSTAGE_PLACE\x10\x05\x12\x0f\n\x0bSTAGE_ROUTE\x10\x06\x12\x10\n\x0cSTAGE_DEPLOY\x10\x07\x12\x13\n\x0fSTAGE_CALIBRATE\x10\x08\x12\x11\n\rSTAGE_ANALYZE\x10\t*\xb3\x01\n\x0bNNModelArch\x12\x1d\n\x19NN_MODEL_ARCH_UNSPECIFIED\x10\x00\x12\x15\n\x11NN_MODEL_ARCH_VGG\x10\x01\x12\x18\n\x14NN_MODEL_ARCH_RESNET\x10\x02\x12\x1b\n\x17NN_MODEL_ARCH_GOOGLENET\x10\x03\x12\x19\n\x15NN_MODEL_ARCH_YOLO_V3\x10\x04\x12\x1c\n\x18NN_MODEL_ARCH_SQUEEZENET\x10\x05*T\n\x06\x45\x66\x66ort\x12\x16\n\x12\x45\x46\x46ORT_UNSPECIFIED\x10\x00\x12\x0e\n\nEFFORT_LOW\x10\x01\x12\x11\n\rEFFORT_NORMAL\x10\x02\x12\x0f\n\x0b\x45\x46\x46ORT_HIGH\x10\x03*O\n\x08\x46\x63Target\x12\x19\n\x15\x46\x43_TARGET_UNSPECIFIED\x10\x00\x12\x12\n\x0e\x46\x43_TARGET_HOST\x10\x01\x12\x14\n\x10\x46\x43_TARGET_DEVICE\x10\x02\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'maptools.v1.options_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_STAGE']._serialized_start=624
-  _globals['_STAGE']._serialized_end=820
-  _globals['_NNMODELARCH']._serialized_start=823
-  _globals['_NNMODELARCH']._serialized_end=1002
-  _globals['_EFFORT']._serialized_start=1004
-  _globals['_EFFORT']._serialized_end=1088
-  _globals['_FCTARGET']._serialized_start=1090
-  _globals['_FCTARGET']._serialized_end=1169
-  _globals['_INPUTSHAPE']._serialized_start=90
-  _globals['_INPUTSHAPE']._serialized_end=131
-  _globals['_COMPILEOPTIONS']._serialized_start=134
-  _globals['_COMPILEOPTIONS']._serialized_end=621
+  _globals['_STAGE']._serialized_start=1007
+  _globals['_STAGE']._serialized_end=1203
+  _globals['_NNMODELARCH']._serialized_start=1206
+  _globals['_NNMODELARCH']._serialized_end=1385
+  _globals['_EFFORT']._serialized_start=1387
+  _globals['_EFFORT']._serialized_end=1471
+  _globals['_FCTARGET']._serialized_start=1473
+  _globals['_FCTARGET']._serialized_end=1552
+  _globals['_INPUTSHAPE']._serialized_start=114
+  _globals['_INPUTSHAPE']._serialized_end=155
+  _globals['_COMPILEOPTIONS']._serialized_start=158
+  _globals['_COMPILEOPTIONS']._serialized_end=701
+  _globals['_COMPILESETTINGS']._serialized_start=704
+  _globals['_COMPILESETTINGS']._serialized_end=1004
 # @@protoc_insertion_point(module_scope)

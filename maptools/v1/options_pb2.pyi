@@ -8,6 +8,7 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from maptools.v1 import chip_pb2 as _chip_pb2
 from maptools.v1 import noc_pb2 as _noc_pb2
 from maptools.v1 import quant_pb2 as _quant_pb2
 import builtins as _builtins
@@ -162,6 +163,7 @@ class CompileOptions(_message.Message):
     EFFORT_FIELD_NUMBER: _builtins.int
     SEED_FIELD_NUMBER: _builtins.int
     ARCH_FIELD_NUMBER: _builtins.int
+    RANDOM_CALIBRATION_FIELD_NUMBER: _builtins.int
     fc: Global___FcTarget.ValueType
     """Default HOST."""
     quantize_bits: _builtins.int
@@ -177,6 +179,8 @@ class CompileOptions(_message.Message):
     seed: _builtins.int
     """Default 0."""
     arch: Global___NNModelArch.ValueType
+    random_calibration: _builtins.bool
+    """Only with quantize_bits: calibrate on seeded noise instead of data."""
     @_builtins.property
     def input_shapes(self) -> _containers.RepeatedCompositeFieldContainer[Global___InputShape]:
         """Sorted by name."""
@@ -193,10 +197,11 @@ class CompileOptions(_message.Message):
         effort: Global___Effort.ValueType | None = ...,
         seed: _builtins.int | None = ...,
         arch: Global___NNModelArch.ValueType | None = ...,
+        random_calibration: _builtins.bool | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_arch", b"_arch", "_calibration_method", b"_calibration_method", "_effort", b"_effort", "_fc", b"_fc", "_place", b"_place", "_quantize_bits", b"_quantize_bits", "_route", b"_route", "_seed", b"_seed", "arch", b"arch", "calibration_method", b"calibration_method", "effort", b"effort", "fc", b"fc", "place", b"place", "quantize_bits", b"quantize_bits", "route", b"route", "seed", b"seed"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_arch", b"_arch", "_calibration_method", b"_calibration_method", "_effort", b"_effort", "_fc", b"_fc", "_place", b"_place", "_quantize_bits", b"_quantize_bits", "_random_calibration", b"_random_calibration", "_route", b"_route", "_seed", b"_seed", "arch", b"arch", "calibration_method", b"calibration_method", "effort", b"effort", "fc", b"fc", "place", b"place", "quantize_bits", b"quantize_bits", "random_calibration", b"random_calibration", "route", b"route", "seed", b"seed"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_arch", b"_arch", "_calibration_method", b"_calibration_method", "_effort", b"_effort", "_fc", b"_fc", "_place", b"_place", "_quantize_bits", b"_quantize_bits", "_route", b"_route", "_seed", b"_seed", "arch", b"arch", "calibration_method", b"calibration_method", "effort", b"effort", "fc", b"fc", "input_shapes", b"input_shapes", "place", b"place", "quantize_bits", b"quantize_bits", "route", b"route", "seed", b"seed"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_arch", b"_arch", "_calibration_method", b"_calibration_method", "_effort", b"_effort", "_fc", b"_fc", "_place", b"_place", "_quantize_bits", b"_quantize_bits", "_random_calibration", b"_random_calibration", "_route", b"_route", "_seed", b"_seed", "arch", b"arch", "calibration_method", b"calibration_method", "effort", b"effort", "fc", b"fc", "input_shapes", b"input_shapes", "place", b"place", "quantize_bits", b"quantize_bits", "random_calibration", b"random_calibration", "route", b"route", "seed", b"seed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__arch: _TypeAlias = _typing.Literal["arch"]  # noqa: Y015
     _WhichOneofArgType__arch: _TypeAlias = _typing.Literal["_arch", b"_arch"]  # noqa: Y015
@@ -210,6 +215,8 @@ class CompileOptions(_message.Message):
     _WhichOneofArgType__place: _TypeAlias = _typing.Literal["_place", b"_place"]  # noqa: Y015
     _WhichOneofReturnType__quantize_bits: _TypeAlias = _typing.Literal["quantize_bits"]  # noqa: Y015
     _WhichOneofArgType__quantize_bits: _TypeAlias = _typing.Literal["_quantize_bits", b"_quantize_bits"]  # noqa: Y015
+    _WhichOneofReturnType__random_calibration: _TypeAlias = _typing.Literal["random_calibration"]  # noqa: Y015
+    _WhichOneofArgType__random_calibration: _TypeAlias = _typing.Literal["_random_calibration", b"_random_calibration"]  # noqa: Y015
     _WhichOneofReturnType__route: _TypeAlias = _typing.Literal["route"]  # noqa: Y015
     _WhichOneofArgType__route: _TypeAlias = _typing.Literal["_route", b"_route"]  # noqa: Y015
     _WhichOneofReturnType__seed: _TypeAlias = _typing.Literal["seed"]  # noqa: Y015
@@ -227,8 +234,65 @@ class CompileOptions(_message.Message):
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__quantize_bits) -> _WhichOneofReturnType__quantize_bits | None: ...
     @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__random_calibration) -> _WhichOneofReturnType__random_calibration | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__route) -> _WhichOneofReturnType__route | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__seed) -> _WhichOneofReturnType__seed | None: ...
 
 Global___CompileOptions: _TypeAlias = CompileOptions  # noqa: Y015
+
+@_typing.final
+class CompileSettings(_message.Message):
+    """All that a compilation is asked to do, besides its model and its calibration data.
+
+    Going on from an artifact runs the stages that it lacks, and again those that a changed
+    setting affects.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CHIP_FIELD_NUMBER: _builtins.int
+    CROSSBAR_FIELD_NUMBER: _builtins.int
+    MESH_FIELD_NUMBER: _builtins.int
+    STREAMS_PER_TILE_FIELD_NUMBER: _builtins.int
+    OPTIONS_FIELD_NUMBER: _builtins.int
+    START_AT_FIELD_NUMBER: _builtins.int
+    STOP_AFTER_FIELD_NUMBER: _builtins.int
+    streams_per_tile: _builtins.int
+    start_at: Global___Stage.ValueType
+    """Run this stage and all later ones again, though the artifact has them."""
+    stop_after: Global___Stage.ValueType
+    """Unspecified means the last stage."""
+    @_builtins.property
+    def chip(self) -> _chip_pb2.Chip:
+        """Absent means the default preset, or the stored chip when going on from an artifact."""
+
+    @_builtins.property
+    def crossbar(self) -> _chip_pb2.Crossbar:
+        """These three replace the same fields of that chip."""
+
+    @_builtins.property
+    def mesh(self) -> _chip_pb2.Mesh: ...
+    @_builtins.property
+    def options(self) -> Global___CompileOptions: ...
+    def __init__(
+        self,
+        *,
+        chip: _chip_pb2.Chip | None = ...,
+        crossbar: _chip_pb2.Crossbar | None = ...,
+        mesh: _chip_pb2.Mesh | None = ...,
+        streams_per_tile: _builtins.int | None = ...,
+        options: Global___CompileOptions | None = ...,
+        start_at: Global___Stage.ValueType = ...,
+        stop_after: Global___Stage.ValueType = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_streams_per_tile", b"_streams_per_tile", "chip", b"chip", "crossbar", b"crossbar", "mesh", b"mesh", "options", b"options", "streams_per_tile", b"streams_per_tile"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_streams_per_tile", b"_streams_per_tile", "chip", b"chip", "crossbar", b"crossbar", "mesh", b"mesh", "options", b"options", "start_at", b"start_at", "stop_after", b"stop_after", "streams_per_tile", b"streams_per_tile"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__streams_per_tile: _TypeAlias = _typing.Literal["streams_per_tile"]  # noqa: Y015
+    _WhichOneofArgType__streams_per_tile: _TypeAlias = _typing.Literal["_streams_per_tile", b"_streams_per_tile"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__streams_per_tile) -> _WhichOneofReturnType__streams_per_tile | None: ...
+
+Global___CompileSettings: _TypeAlias = CompileSettings  # noqa: Y015

@@ -1,0 +1,50 @@
+"""Kinds of argument that several commands share."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+from google.protobuf.descriptor import EnumDescriptor
+
+from maptools.core.enums import enum_words, parse_enum
+from maptools.core.errors import FileError, OptionError
+from maptools.core.settings import parse_sizes
+
+# A missing file is a refusal with our own message, not wrong usage.
+FILE = click.Path(path_type=Path, readable=False)
+
+
+class Sizes(click.ParamType):
+    """Whole numbers such as 1152x256."""
+
+    name = "sizes"
+
+    def __init__(self, count: int | None = None) -> None:
+        self.count = count
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return parse_sizes(value, "", self.count)
+        except OptionError as error:
+            self.fail(str(error).removeprefix(": "), param, ctx)
+
+
+class Word(click.Choice[str]):
+    """A value of one of the schema's enums, in any letter case."""
+
+    def __init__(self, descriptor: EnumDescriptor) -> None:
+        self.descriptor = descriptor
+        super().__init__(list(enum_words(descriptor).values()))
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        try:
+            return enum_words(self.descriptor)[parse_enum(self.descriptor, value, "")]
+        except OptionError as error:
+            self.fail(str(error).removeprefix(": "), param, ctx)
+
+
+def refuse_overwriting(output: Path, *inputs: Path | None) -> None:
+    """Refuse an output that is one of the command's own inputs."""
+    for source in inputs:
+        if source and output.exists() and source.exists() and output.samefile(source):
+            raise FileError(f"{output} is also an input; choose another name for the output")

@@ -1,0 +1,73 @@
+"""maptools compile"""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from maptools.cli.arguments import FILE, Sizes, Word, refuse_overwriting
+from maptools.cli.overview import print_overview
+from maptools.cli.terminal import print_warnings, printable, show_progress
+from maptools.core.storage import is_artifact_file
+from maptools.pipeline import compile
+from maptools.v1.noc_pb2 import DLEMethod, DREMethod
+from maptools.v1.options_pb2 import Effort, FcTarget, NNModelArch, Stage
+from maptools.v1.quant_pb2 import CalibrationMethod
+
+
+def _input_shapes(ctx: click.Context, param: click.Parameter, given: tuple[str, ...]) -> Any:
+    shapes = {}
+    for text in given:
+        name, _, sizes = text.rpartition("=")
+        if not name or name in shapes:
+            raise click.BadParameter(f"expected NAME=1x3x224x224, once for each name, not {text!r}")
+        shapes[name] = Sizes().convert(sizes, param, ctx)
+    return shapes
+
+
+@click.command()
+@click.argument("source", metavar="MODEL.onnx|PARTIAL.pb", type=FILE)
+@click.option("-o", "--output", required=True, type=FILE, metavar="OUT.pb", help="The artifact.")
+@click.option("--chip", metavar="FILE|PRESET", help="A TOML or JSON file, `default` or `basic`.")
+@click.option("--xbar", type=Sizes(2), metavar="ROWSxCOLS", help="The size of a crossbar.")
+@click.option("--mesh", type=Sizes(2), metavar="WxH", help="[default: the smallest square]")
+@click.option("--streams-per-tile", type=int, metavar="N", help="Cast inputs of a tile.")
+@click.option("--place", type=Word(DLEMethod.DESCRIPTOR), help="[default: anneal]")
+@click.option("--route", type=Word(DREMethod.DESCRIPTOR), help="[default: negotiated]")
+@click.option("--effort", type=Word(Effort.DESCRIPTOR), help="[default: normal]")
+@click.option("--seed", type=click.IntRange(0, 2**64 - 1), metavar="N", help="[default: 0]")
+@click.option(
+    "--input-shape",
+    "input_shapes",
+    multiple=True,
+    callback=_input_shapes,
+    metavar="NAME=1x3x224x224",
+    help="The shape of an input with dynamic sizes.",
+)
+@click.option("--fc", type=Word(FcTarget.DESCRIPTOR), help="Where Gemm runs. [default: host]")
+@click.option("--quantize", type=int, metavar="BITS", help="Compute in integers of 2 to 8 bits.")
+@click.option(
+    "--calibration",
+    metavar="X.npz|FOLDER|random",
+    help="Sample inputs for --quantize: arrays, a folder of images, or noise.",
+)
+@click.option(
+    "--calibration-method", type=Word(CalibrationMethod.DESCRIPTOR), help="[default: mse]"
+)
+@click.option("--arch", type=Word(NNModelArch.DESCRIPTOR), help="A label; no stage reads it.")
+@click.option(
+    "--start-at", type=Word(Stage.DESCRIPTOR), metavar="STAGE", help="Run again from this stage."
+)
+@click.option("--stop-after", type=Word(Stage.DESCRIPTOR), help="Save a partial artifact.")
+def command(source: Path, output: Path, calibration: str | None, **keywords: Any) -> None:
+    """Compile a model, or go on from a partial artifact, and verify the result."""
+    if not is_artifact_file(source):
+        refuse_overwriting(output, source)
+    samples = None
+    with show_progress() as progress:
+        artifact = compile(source, calibration=samples, progress=progress, **keywords)
+        progress("save", 0, 1)
+        artifact.save(output)
+    print_warnings(artifact.mapping)
+    print_overview(artifact.mapping)
+    click.echo(printable(f"verified and saved {output}"))

@@ -1,0 +1,60 @@
+"""maptools inspect"""
+
+import json
+from pathlib import Path
+
+import click
+from google.protobuf.message import Message
+
+from maptools.cli.arguments import FILE, Sizes
+from maptools.cli.overview import print_overview
+from maptools.cli.terminal import as_json, print_table, print_warnings
+from maptools.core import LogicalTile, load, to_dict
+from maptools.core.errors import ArtifactError
+from maptools.core.lookup import find_tile
+from maptools.v1.mapping_pb2 import Mapping
+
+
+@click.command()
+@click.argument("artifact", type=FILE)
+@click.option("--json", "in_json", is_flag=True, help="Print JSON.")
+@click.option("--tile", type=Sizes(4), metavar="L,C,B,I", help="One tile's config and tables.")
+def command(artifact: Path, in_json: bool, tile: tuple[int, ...] | None) -> None:
+    """Print the summary and what stayed on the host, or one tile."""
+    mapping = load(artifact, check_digest=False).mapping
+    if tile:
+        _print_tile(mapping, LogicalTile(*tile), in_json)
+        return
+    if not mapping.HasField("summary"):
+        raise ArtifactError(f"{artifact} holds no summary; it was stripped for a runtime")
+    print_warnings(mapping)
+    if in_json:
+        click.echo(json.dumps(as_json(mapping.summary), indent=2))
+        return
+    print_overview(mapping)
+    if mapping.host_graph.operators:
+        click.echo("\nhost operators")
+        rows = [
+            (e.segment, e.op.name, e.op.op_type, e.reason) for e in mapping.host_graph.operators
+        ]
+        print_table([("segment", "name", "type", "reason"), *rows], indent="  ")
+
+
+def _print_tile(mapping: Mapping, name: LogicalTile, in_json: bool) -> None:
+    tile, router = find_tile(mapping, name)
+    if in_json:
+        parts = {"tile": as_json(tile), "router": as_json(router) if router else None}
+        click.echo(json.dumps(parts, indent=2))
+        return
+    rows = [("tile", str(name)), *to_dict(tile.config).items()]
+    for message in (tile, router) if router else (tile,):
+        for field, value in message.ListFields():
+            if field.name not in ("id", "config") and (message is tile or field.name != "position"):
+                rows += [(field.name, item) for item in (value if field.is_repeated else [value])]
+    print_table((key, _one_line(value)) for key, value in rows)
+
+
+def _one_line(value: object) -> str:
+    if isinstance(value, Message):
+        return json.dumps(as_json(value))[1:-1].replace('"', "").replace("PORT_", "")
+    return str(value)

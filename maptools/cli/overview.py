@@ -1,0 +1,87 @@
+"""The short table that ends `compile` and starts `inspect`."""
+
+from collections import Counter
+
+from maptools.cli.terminal import print_table
+from maptools.core.enums import enum_word
+from maptools.core.stages import STAGE_FIELDS, has_stage, stage_name
+from maptools.core.units import with_prefix
+from maptools.v1.mapping_pb2 import Mapping
+from maptools.v1.quant_pb2 import CALIBRATION_SOURCE_RANDOM, CalibrationMethod
+
+_MOST_HOST_TYPES = 6
+
+
+def print_overview(mapping: Mapping) -> None:
+    rows = [*_fit(mapping), *_traffic(mapping), *_split(mapping), *_analysis(mapping)]
+    if mapping.HasField("quantization"):
+        used = mapping.quantization
+        data = (
+            "random data" if used.source == CALIBRATION_SOURCE_RANDOM else f"{used.samples} samples"
+        )
+        method = enum_word(CalibrationMethod.DESCRIPTOR, used.method)
+        bits = f"{used.weight_bits}-bit weights, {used.activation_bits}-bit activations"
+        rows.append(("integers", f"{bits} ({method} on {data})"))
+    last = max((stage for stage in STAGE_FIELDS if has_stage(mapping, stage)), default=0)
+    if last < max(STAGE_FIELDS):
+        rows.append(("last stage", stage_name(last)))
+    print_table(rows)
+
+
+def _fit(mapping: Mapping) -> list[tuple[str, str]]:
+    if not mapping.HasField("ctg"):
+        return []
+    summary, crossbar = mapping.summary, mapping.chip.crossbar
+    tiles = f"{summary.tiles} of {crossbar.rows}x{crossbar.cols}"
+    if mapping.HasField("layout"):
+        tiles += f", on a {summary.mesh_width}x{summary.mesh_height} mesh"
+    return [("tiles", tiles), ("utilization", f"{summary.utilization:.1%} of their cells")]
+
+
+def _against(load: int, bound: int) -> str:
+    ratio = f", {load / bound:.2f} x its bound of {with_prefix(bound)}" if bound else ""
+    return with_prefix(load) + ratio
+
+
+def _traffic(mapping: Mapping) -> list[tuple[str, str]]:
+    if not mapping.HasField("routing"):
+        return []
+    summary = mapping.summary
+    return [
+        ("hop load", _against(summary.hop_load, summary.hop_load_bound)),
+        ("peak link load", _against(summary.peak_load, summary.peak_load_bound)),
+        ("virtual channels", str(summary.virtual_channels)),
+    ]
+
+
+def _split(mapping: Mapping) -> list[tuple[str, str]]:
+    if not mapping.HasField("device_graph"):
+        return []
+    summary = mapping.summary
+    types = Counter(entry.op.op_type for entry in mapping.host_graph.operators).most_common()
+    named = [f"{count} {op_type}" for op_type, count in types[:_MOST_HOST_TYPES]]
+    if others := sum(count for _, count in types[_MOST_HOST_TYPES:]):
+        named.append(f"{others} others")
+    segments = f"{summary.device_segments} segment{'s' * (summary.device_segments != 1)}"
+    return [
+        ("on the device", f"{summary.device_conv_share:.1%} of Conv work, in {segments}"),
+        ("on the host", ", ".join(named) or "nothing"),
+        (
+            "host bus",
+            f"{summary.bridges} bridges, {with_prefix(summary.bridge_load)} values a frame",
+        ),
+    ]
+
+
+def _analysis(mapping: Mapping) -> list[tuple[str, str]]:
+    if not mapping.HasField("analysis") or not mapping.summary.tiles:
+        return []
+    summary = mapping.summary
+    scope = " (host work left out)" if summary.host_operators else ""
+    latency = with_prefix(summary.latency_seconds, "s")
+    energy = with_prefix(summary.energy_joules_per_frame, "J")
+    return [
+        ("speed", f"{summary.frames_per_second:,.1f} frames/s, latency {latency}{scope}"),
+        ("cost", f"about {energy} a frame and {summary.area_mm2:,.2f} mm2{scope}"),
+        ("buffers", f"{with_prefix(summary.buffer_values)} values"),
+    ]

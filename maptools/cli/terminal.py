@@ -1,0 +1,101 @@
+"""Text for the terminal: tables, warnings and progress."""
+
+import sys
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import click
+from google.protobuf import json_format
+from google.protobuf.message import Message
+
+from maptools.core.progress import Progress
+from maptools.v1.mapping_pb2 import Mapping
+
+# Work that ends sooner needs no progress; in a log, longer work gets a line this often.
+_QUIET_SECONDS = 0.5
+_LOG_SECONDS = 5.0
+
+
+def printable(text: str, keep_lines: bool = False) -> str:
+    """Escape control characters, so that a name from a model cannot steer the terminal."""
+    return "".join(
+        letter if letter.isprintable() or (keep_lines and letter == "\n") else repr(letter)[1:-1]
+        for letter in text
+    )
+
+
+def print_table(rows: Iterable[Sequence[object]], indent: str = "") -> None:
+    cells = [[printable(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        line = "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True))
+        click.echo(indent + line.rstrip())
+
+
+def as_json(message: Message) -> dict[str, Any]:
+    """Return a message with snake_case names and its zeros."""
+    return json_format.MessageToDict(
+        message,
+        preserving_proto_field_name=True,
+        always_print_fields_with_no_presence=True,
+        unquote_int64_if_possible=True,
+    )
+
+
+def print_warnings(mapping: Mapping) -> None:
+    for warning in mapping.warnings:
+        click.echo(f"warning: {printable(warning.message)}", err=True)
+
+
+@contextmanager
+def show_progress() -> Iterator[Progress]:
+    """Yield a Progress that draws a bar on a terminal, and writes occasional lines elsewhere."""
+    display = _Bar() if sys.stderr.isatty() else _Log()
+    try:
+        yield display.show
+    finally:
+        display.close()
+
+
+class _Log:
+    def __init__(self) -> None:
+        self._task = ""
+        self._due = 0.0
+
+    def show(self, task: str, done: int, total: int) -> None:
+        now = time.monotonic()
+        # A task in one piece cannot speak up later, so it says at once that it has begun.
+        begins = (done, total) == (0, 1)
+        if task != self._task:
+            self._task, self._due = task, now + _QUIET_SECONDS
+        if begins or (now >= self._due and done < total):
+            self._due = now + (_QUIET_SECONDS if begins else _LOG_SECONDS)
+            click.echo(
+                printable(f"{task}..." if begins else f"{task}: {done / total:.0%}"), err=True
+            )
+
+    def close(self) -> None:
+        pass
+
+
+class _Bar:
+    def __init__(self) -> None:
+        self._bar: Any = None
+
+    def show(self, task: str, done: int, total: int) -> None:
+        from tqdm import tqdm
+
+        task = printable(task)
+        if self._bar is None or (self._bar.desc, self._bar.total) != (task, total):
+            self.close()
+            layout = (
+                "{desc}..." if total == 1 else "{desc} {percentage:3.0f}%|{bar}| {remaining} left"
+            )
+            self._bar = tqdm(desc=task, total=total, leave=False, bar_format=layout)
+        self._bar.update(done - self._bar.n)
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()

@@ -1,0 +1,5 @@
+"""The deploy stage: everything that a runtime programs, by physical tile."""
+
+from maptools.deploy.deployment import deploy
+
+__all__ = ["deploy"]

@@ -1,0 +1,55 @@
+"""Joining the CTG, its layout and its routing into a Deployment."""
+
+from collections import defaultdict
+
+from maptools.core.geometry import LogicalTile, PhysicalTile
+from maptools.deploy.tables import router_tables
+from maptools.v1.ctg_pb2 import CONNECTION_KIND_MERGE, StreamSource
+from maptools.v1.deployment_pb2 import Deployment, TileInput
+from maptools.v1.mapping_pb2 import Mapping
+
+
+def deploy(mapping: Mapping) -> Deployment:
+    """Return the Deployment of a mapping that is legal up to its routing."""
+    ctg = mapping.ctg
+    placed = {
+        LogicalTile.from_message(placement.logical): PhysicalTile.from_message(placement.physical)
+        for placement in mapping.layout.placements
+    }
+    positions = [placed[LogicalTile.from_message(tile.id)] for tile in ctg.tiles]
+    channels = {route.connection: route.virtual_channel for route in mapping.routing.routes}
+    sent_on = defaultdict(list)
+    for connection in ctg.connections:
+        if connection.kind != CONNECTION_KIND_MERGE:
+            sent_on[connection.sources[0]].append(channels[connection.id])
+
+    def tile_input(stream: StreamSource) -> TileInput:
+        if stream.HasField("bridge"):
+            return TileInput(bridge=stream.bridge)
+        return TileInput(virtual_channel=channels[stream.connection])
+
+    deployment = Deployment(
+        mesh=mapping.layout.mesh,
+        crossbar=mapping.chip.crossbar,
+        inputs=mapping.origin_graph.inputs,
+        outputs=mapping.origin_graph.outputs,
+        schedule=mapping.device_graph.schedule,
+        bridges=mapping.device_graph.bridges,
+        routers=router_tables(ctg, mapping.routing, positions),
+    )
+    if mapping.HasField("quantization"):
+        deployment.precision.CopyFrom(mapping.chip.precision)
+        deployment.precision.weight_bits = mapping.quantization.weight_bits
+        deployment.precision.activation_bits = mapping.quantization.activation_bits
+    for number, tile in enumerate(ctg.tiles):
+        deployment.tiles.add(
+            position=positions[number].to_message(),
+            id=tile.id,
+            segment=tile.segment,
+            config=tile.config,
+            cast_inputs=map(tile_input, tile.cast_inputs),
+            gather_input=tile_input(tile.gather_input) if tile.HasField("gather_input") else None,
+            output_channels=sorted(sent_on[number]),
+            bridge_taps=tile.bridge_taps,
+        )
+    return deployment
