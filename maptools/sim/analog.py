@@ -12,7 +12,7 @@ from maptools.core.params import ModelParams
 from maptools.core.stages import require_stage
 from maptools.core.tensors import Array
 from maptools.sim.checks import Shape, damage, require, signed_range
-from maptools.sim.crossbar import PIECE_VALUES, Crossbar, Matrix, exact_type
+from maptools.sim.crossbar import Crossbar, Matrix, exact_type
 from maptools.sim.device import MakeCrossbar
 from maptools.v1.chip_pb2 import AnalogErrors, Chip, Precision
 from maptools.v1.deployment_pb2 import DeployedTile, Deployment
@@ -110,8 +110,7 @@ class AnalogCrossbar(Crossbar):
             exact_type((largest_code + 1) * 2**8)
         )
         readers = self._readers(streams) if noisy else []
-        most = 2 * PIECE_VALUES // (len(planes) * max(self.windows.rows, self.shape.channels))
-        for pixels in self.windows.pieces(len(windows), most):
+        for pixels in self.windows.pieces(len(windows), len(planes)):
             bits = split_planes(self.windows.unroll(windows, pixels), planes)
             columns = matrix.multiply(bits)
             if noisy:

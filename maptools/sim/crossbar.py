@@ -13,9 +13,6 @@ from maptools.sim.checks import FLOAT_TYPES, Shape, require, require_param, requ
 from maptools.sim.windows import Windows
 from maptools.v1.deployment_pb2 import DeployedTile, Deployment
 
-# Values unrolled at once: enough to pay for BLAS's packing of the cells, few enough for the cache.
-PIECE_VALUES = 2**20
-
 
 class Matrix:
     """Cells [columns, rows], in a float type that BLAS multiplies.
@@ -35,7 +32,7 @@ class Matrix:
             self.reach = float((total + np.abs(wide.sum(1, np.float64))).max() / 2)
             cells = wide
         self.dtype = exact_type(2 * self.reach * units)
-        self._cells = cells.T.astype(self.dtype, order="C" if diagonal else "K", copy=False)
+        self._cells = np.ascontiguousarray(cells.T, self.dtype)
 
     def multiply(self, rows: Array, out: Array | None = None) -> Array:
         """Return [pixels, columns] for [pixels, rows]."""
@@ -98,7 +95,7 @@ class Crossbar:
         matrix = self.matrix
         windows = self.windows.slide(streams, matrix.dtype)
         sums = np.empty((*windows.shape[:3], self.shape.channels), matrix.dtype)
-        for pixels in self.windows.pieces(len(windows), PIECE_VALUES // self.windows.rows):
+        for pixels in self.windows.pieces(len(windows)):
             rows = self.windows.unroll(windows, pixels)
             matrix.multiply(rows, sums[pixels].reshape(len(rows), -1))
         return sums.astype(np.int64) if self.quantized else sums

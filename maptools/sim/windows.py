@@ -15,6 +15,10 @@ from maptools.v1.geometry_pb2 import Extent
 # Some output pixels, consecutive in raster order, as slices of [images, height, width].
 Pixels = tuple[slice, slice, slice]
 
+# A piece is small enough for the cache, but large enough to pay for BLAS's packing of the cells.
+_PIECE_VALUES = 2**18
+_FEWEST_LINES = 400
+
 
 class Windows:
     """The rows of one tile. Row r reads input channel `channels[r]` at `positions[r]`.
@@ -51,6 +55,7 @@ class Windows:
             else:
                 self._spans.append([start, start + end - first])
         self._runs = np.array(runs)
+        self._widest = max(self.rows, tile.config.xbar_ocfg.end - tile.config.xbar_ocfg.first)
 
     @property
     def positions(self) -> Array:
@@ -83,8 +88,9 @@ class Windows:
         unrolled = np.empty((*parts[0].shape[:-1], self.rows), windows.dtype)
         return np.concatenate(parts, axis=-1, out=unrolled).reshape(-1, self.rows)
 
-    def pieces(self, images: int, most: int) -> Iterator[Pixels]:
-        """Cut the output into pieces of at most `most` pixels, or of one."""
+    def pieces(self, images: int, planes: int = 1) -> Iterator[Pixels]:
+        """Cut the output into pieces to unroll at once, each pixel as `planes` lines of rows."""
+        most = max(_PIECE_VALUES // self._widest, _FEWEST_LINES) // planes
         height, width = self.output_size
         for n in _even_slices(images, most // (height * width)):
             for y in _even_slices(height, most // width):
