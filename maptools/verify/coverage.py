@@ -54,7 +54,9 @@ def check_coverage(
     for part in ("bridges", "tensors"):
         for index, entry in enumerate(getattr(device, part)):
             field = f"device_graph.{part}[{index}].view.tensor"
-            yield from check_declared(entry.view.tensor, tensors, field)
+            # What the host only holds between two device segments may have a name of its own.
+            if part == "tensors" or entry.view.tensor.name in tensors:
+                yield from check_declared(entry.view.tensor, tensors, field)
     constants = {info.name for info in origin.constants}
     for op in origin.operators:
         if op.id not in computed and not _is_view(op, tensors, constants, params):

@@ -83,6 +83,10 @@ def _check_options(mapping: Mapping) -> Problems:
         yield from at_most(
             len(shape.sizes), MAX_TENSOR_RANK, f"{field}.input_shapes[{index}]", label
         )
+    for stage in mapping.provenance.supplied_stages:
+        if stage not in (Stage.STAGE_PLACE, Stage.STAGE_ROUTE):
+            message = f"stage {stage} is listed as supplied, which only place and route can be"
+            yield problem("unknown_value", "provenance.supplied_stages", message)
     for index, warning in enumerate(mapping.warnings):
         yield from known(
             Stage.DESCRIPTOR, warning.stage, f"warnings[{index}].stage", "a warning's stage"
