@@ -305,7 +305,9 @@ class Bridge(_message.Message):
     @_builtins.property
     def view(self) -> Global___ImageView:
         """The tensor on the host. The device computes in float32 or in integers, and the
-        host converts from and to the tensor's own type.
+        host converts from and to the tensor's own type. A layer's output that the host only
+        holds for a later segment may be no tensor of the model: the bridge to the host
+        then introduces it, under a name of its own.
         """
 
     @_builtins.property

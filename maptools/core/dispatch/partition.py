@@ -94,7 +94,9 @@ class _Partitioner:
             beside_host = any(value.name in self.host_reads for value in step.inputs)
             if (before_host and at_entry) or ((before_host or beside_host) and at_exit):
                 return _AFTER
-        elif (isinstance(step, Sum) and bridged and at_exit and before_host) or (len(boxes) > 1 and after_host and not any(isinstance(b.source, Layer) for b in boxes)):
+        elif isinstance(step, Sum):
+            return _FEWER_CROSSINGS if bridged and at_exit and before_host else None
+        elif len(boxes) > 1 and after_host and not any(isinstance(b.source, Layer) for b in boxes):
             return _FEWER_CROSSINGS
         return None
 

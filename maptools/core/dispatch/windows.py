@@ -74,8 +74,10 @@ def _explicit_pads(node: Node) -> Pads:
 
 
 def _split(total: int, larger_after: bool) -> tuple[int, int]:
-    smaller = total // 2
-    return (smaller, total - smaller) if larger_after else (total - smaller, smaller)
+    # A stride longer than the window makes the total negative, and onnxruntime then crops,
+    # rounding toward zero.
+    before = math.trunc((total if larger_after else total + 1) / 2)
+    return before, total - before
 
 
 def _window_pads(node: Node, source: Form, spans: Pair, strides: Pair) -> Pads:
@@ -88,7 +90,7 @@ def _window_pads(node: Node, source: Form, spans: Pair, strides: Pair) -> Pads:
         (math.ceil(size / stride) - 1) * stride + span - size
         for size, span, stride in zip(_size(source), spans, strides, strict=True)
     ]
-    return [_split(max(total, 0), mode == "SAME_UPPER") for total in totals]
+    return [_split(total, mode == "SAME_UPPER") for total in totals]
 
 
 def _check_window(kernel: Pair, *others: Pair) -> None:
@@ -256,8 +258,12 @@ def pool(node: Node) -> Step:
         raise Declined("tiles do not dilate a pool's window")
     kernel, strides = _pair(node.attribute("kernel_shape")), _pair(node.attribute("strides"))
     pads = _window_pads(node, source.form, kernel, strides)
-    # The output's size shows what ceil_mode did, and storage_order is about indices.
-    node.irrelevant("ceil_mode", "storage_order")
+    if any(before < 0 for before, _ in pads):
+        raise Declined("its automatic padding is negative, which runtimes read differently")
+    pads = np.maximum(pads, 0).tolist()
+    if not node.attribute("ceil_mode", 0):
+        _check_output(_size(source.form), pads, kernel, strides, result.form)
+    node.irrelevant("storage_order")  # it orders the indices, which only the host gives
     counted = pads if node.attribute("count_include_pad", 0) else _NO_PADS
     return pool_step(source, result, node.op.op_type == "MaxPool", kernel, strides, pads, counted)
 
