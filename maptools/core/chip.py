@@ -42,6 +42,8 @@ _BOUNDS: dict[str, tuple[float, float]] = {
     "timing.adc_samples_per_second": (1, 1e18),
     "timing.link_bits": (1, 2**32 - 1),
     "timing.link_hertz": (1, 1e18),
+    "timing.columns_per_adc": (1, limits.MAX_CROSSBAR_SIDE),
+    "timing.bridge_pixels_per_second": (1, 1e18),
     "costs.adcs.bits": (1, 32),
 }
 _ANY_AMOUNT = (0, math.inf)
@@ -110,6 +112,8 @@ def check_chip(chip: Chip) -> None:
     widths = [adc.bits for adc in chip.costs.adcs]
     if len(set(widths)) < len(widths):
         raise ChipError("costs.adcs lists one width twice", "costs.adcs")
+    if chip.buffers.window_parts:
+        raise ChipError("buffers.window_parts is a result of analysis; give window", "buffers")
     for tile in chip.dead_tiles:
         _check_on_mesh(chip, PhysicalTile.from_message(tile), "dead_tiles")
     for link in chip.dead_links:

@@ -22,15 +22,28 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from maptools.v1 import geometry_pb2 as maptools_dot_v1_dot_geometry__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1amaptools/v1/analysis.proto\x12\x0bmaptools.v1\"\x88\x01\n\x08\x41nalysis\x12\x19\n\x11\x66rames_per_second\x18\x01 \x01(\x01\x12\x17\n\x0flatency_seconds\x18\x02 \x01(\x01\x12\x1f\n\x17\x65nergy_joules_per_frame\x18\x03 \x01(\x01\x12\x10\n\x08\x61rea_mm2\x18\x04 \x01(\x01\x12\x15\n\rbuffer_values\x18\x05 \x01(\x04\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1amaptools/v1/analysis.proto\x12\x0bmaptools.v1\x1a\x1amaptools/v1/geometry.proto\"\\\n\tBreakdown\x12\x11\n\tcrossbars\x18\x01 \x01(\x01\x12\x0c\n\x04\x64\x61\x63s\x18\x02 \x01(\x01\x12\x0c\n\x04\x61\x64\x63s\x18\x03 \x01(\x01\x12\x0f\n\x07\x62uffers\x18\x04 \x01(\x01\x12\x0f\n\x07routers\x18\x05 \x01(\x01\"\xc8\x02\n\x0bResourceUse\x12)\n\x04tile\x18\x01 \x01(\x0b\x32\x19.maptools.v1.PhysicalTileH\x00\x12%\n\x04link\x18\x02 \x01(\x0b\x32\x15.maptools.v1.MeshEdgeH\x00\x12+\n\nmerge_link\x18\x03 \x01(\x0b\x32\x15.maptools.v1.MeshEdgeH\x00\x12.\n\tsend_port\x18\x04 \x01(\x0b\x32\x19.maptools.v1.PhysicalTileH\x00\x12\x31\n\x0creceive_port\x18\x05 \x01(\x0b\x32\x19.maptools.v1.PhysicalTileH\x00\x12\x10\n\x06\x62ridge\x18\x06 \x01(\rH\x00\x12\x14\n\x0c\x62usy_seconds\x18\x07 \x01(\x01\x12\x0e\n\x06layers\x18\x08 \x03(\r\x12\x13\n\x0b\x64\x65scription\x18\t \x01(\tB\n\n\x08resource\"k\n\x0f\x42ufferShortfall\x12\x0c\n\x04tile\x18\x01 \x01(\r\x12\'\n\x06\x62uffer\x18\x02 \x01(\x0e\x32\x17.maptools.v1.BufferKind\x12\x0e\n\x06needed\x18\x03 \x01(\x04\x12\x11\n\tavailable\x18\x04 \x01(\x04\"o\n\x0cTileAnalysis\x12\x12\n\nbusy_share\x18\x01 \x01(\x01\x12\x1f\n\x17\x65nergy_joules_per_frame\x18\x02 \x01(\x01\x12\x15\n\rstart_seconds\x18\x03 \x01(\x01\x12\x13\n\x0b\x65nd_seconds\x18\x04 \x01(\x01\"\xa8\x01\n\rLayerAnalysis\x12\r\n\x05layer\x18\x01 \x01(\r\x12\x12\n\nbusy_share\x18\x02 \x01(\x01\x12\x1f\n\x17\x65nergy_joules_per_frame\x18\x03 \x01(\x01\x12\x10\n\x08\x61rea_mm2\x18\x04 \x01(\x01\x12\x15\n\rbuffer_values\x18\x05 \x01(\x04\x12\x15\n\rstart_seconds\x18\x06 \x01(\x01\x12\x13\n\x0b\x65nd_seconds\x18\x07 \x01(\x01\"\xdd\x04\n\x08\x41nalysis\x12\x19\n\x11\x66rames_per_second\x18\x01 \x01(\x01\x12\x17\n\x0flatency_seconds\x18\x02 \x01(\x01\x12\x1f\n\x17\x65nergy_joules_per_frame\x18\x03 \x01(\x01\x12\x10\n\x08\x61rea_mm2\x18\x04 \x01(\x01\x12\x15\n\rbuffer_values\x18\x05 \x01(\x04\x12\x11\n\tsimulated\x18\x06 \x01(\x08\x12\x1f\n\x17\x62ound_frames_per_second\x18\x07 \x01(\x01\x12,\n\nbottleneck\x18\x08 \x01(\x0b\x32\x18.maptools.v1.ResourceUse\x12)\n\x07\x62usiest\x18\t \x03(\x0b\x32\x18.maptools.v1.ResourceUse\x12\x1f\n\x17segment_latency_seconds\x18\n \x03(\x01\x12-\n\renergy_joules\x18\x0b \x01(\x0b\x32\x16.maptools.v1.Breakdown\x12)\n\tareas_mm2\x18\x0c \x01(\x0b\x32\x16.maptools.v1.Breakdown\x12\x15\n\rmesh_area_mm2\x18\r \x01(\x01\x12\x13\n\x0bweight_bits\x18\x0e \x01(\r\x12\x17\n\x0f\x61\x63tivation_bits\x18\x0f \x01(\r\x12\x30\n\nshortfalls\x18\x10 \x03(\x0b\x32\x1c.maptools.v1.BufferShortfall\x12(\n\x05tiles\x18\x11 \x03(\x0b\x32\x19.maptools.v1.TileAnalysis\x12*\n\x06layers\x18\x12 \x03(\x0b\x32\x1a.maptools.v1.LayerAnalysis*\x86\x01\n\nBufferKind\x12\x1b\n\x17\x42UFFER_KIND_UNSPECIFIED\x10\x00\x12\x16\n\x12\x42UFFER_KIND_WINDOW\x10\x01\x12\x14\n\x10\x42UFFER_KIND_POOL\x10\x02\x12\x15\n\x11\x42UFFER_KIND_MERGE\x10\x03\x12\x16\n\x12\x42UFFER_KIND_GATHER\x10\x04\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'maptools.v1.analysis_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_ANALYSIS']._serialized_start=44
-  _globals['_ANALYSIS']._serialized_end=180
+  _globals['_BUFFERKIND']._serialized_start=1498
+  _globals['_BUFFERKIND']._serialized_end=1632
+  _globals['_BREAKDOWN']._serialized_start=71
+  _globals['_BREAKDOWN']._serialized_end=163
+  _globals['_RESOURCEUSE']._serialized_start=166
+  _globals['_RESOURCEUSE']._serialized_end=494
+  _globals['_BUFFERSHORTFALL']._serialized_start=496
+  _globals['_BUFFERSHORTFALL']._serialized_end=603
+  _globals['_TILEANALYSIS']._serialized_start=605
+  _globals['_TILEANALYSIS']._serialized_end=716
+  _globals['_LAYERANALYSIS']._serialized_start=719
+  _globals['_LAYERANALYSIS']._serialized_end=887
+  _globals['_ANALYSIS']._serialized_start=890
+  _globals['_ANALYSIS']._serialized_end=1495
 # @@protoc_insertion_point(module_scope)

@@ -3,8 +3,12 @@
 isort:skip_file
 """
 
+from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from maptools.v1 import geometry_pb2 as _geometry_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -16,9 +20,247 @@ else:
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class _BufferKind:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _BufferKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_BufferKind.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    BUFFER_KIND_UNSPECIFIED: _BufferKind.ValueType  # 0
+    BUFFER_KIND_WINDOW: _BufferKind.ValueType  # 1
+    BUFFER_KIND_POOL: _BufferKind.ValueType  # 2
+    BUFFER_KIND_MERGE: _BufferKind.ValueType  # 3
+    BUFFER_KIND_GATHER: _BufferKind.ValueType  # 4
+
+class BufferKind(_BufferKind, metaclass=_BufferKindEnumTypeWrapper):
+    """One of a tile's buffers; see TileBuffers."""
+
+BUFFER_KIND_UNSPECIFIED: BufferKind.ValueType  # 0
+BUFFER_KIND_WINDOW: BufferKind.ValueType  # 1
+BUFFER_KIND_POOL: BufferKind.ValueType  # 2
+BUFFER_KIND_MERGE: BufferKind.ValueType  # 3
+BUFFER_KIND_GATHER: BufferKind.ValueType  # 4
+Global___BufferKind: _TypeAlias = BufferKind  # noqa: Y015
+
+@_typing.final
+class Breakdown(_message.Message):
+    """Energy or area, by component."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CROSSBARS_FIELD_NUMBER: _builtins.int
+    DACS_FIELD_NUMBER: _builtins.int
+    ADCS_FIELD_NUMBER: _builtins.int
+    BUFFERS_FIELD_NUMBER: _builtins.int
+    ROUTERS_FIELD_NUMBER: _builtins.int
+    crossbars: _builtins.float
+    dacs: _builtins.float
+    adcs: _builtins.float
+    buffers: _builtins.float
+    routers: _builtins.float
+    """Both meshes, with their links."""
+    def __init__(
+        self,
+        *,
+        crossbars: _builtins.float = ...,
+        dacs: _builtins.float = ...,
+        adcs: _builtins.float = ...,
+        buffers: _builtins.float = ...,
+        routers: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["adcs", b"adcs", "buffers", b"buffers", "crossbars", b"crossbars", "dacs", b"dacs", "routers", b"routers"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Breakdown: _TypeAlias = Breakdown  # noqa: Y015
+
+@_typing.final
+class ResourceUse(_message.Message):
+    """A part of the chip, and how long it works on each frame."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TILE_FIELD_NUMBER: _builtins.int
+    LINK_FIELD_NUMBER: _builtins.int
+    MERGE_LINK_FIELD_NUMBER: _builtins.int
+    SEND_PORT_FIELD_NUMBER: _builtins.int
+    RECEIVE_PORT_FIELD_NUMBER: _builtins.int
+    BRIDGE_FIELD_NUMBER: _builtins.int
+    BUSY_SECONDS_FIELD_NUMBER: _builtins.int
+    LAYERS_FIELD_NUMBER: _builtins.int
+    DESCRIPTION_FIELD_NUMBER: _builtins.int
+    bridge: _builtins.int
+    """The id of a bridge to the device. Only with Timing.bridge_pixels_per_second."""
+    busy_seconds: _builtins.float
+    description: _builtins.str
+    """For people, such as "the tile at (0, 0)"."""
+    @_builtins.property
+    def tile(self) -> _geometry_pb2.PhysicalTile:
+        """The crossbar and ADCs of the tile here."""
+
+    @_builtins.property
+    def link(self) -> _geometry_pb2.MeshEdge:
+        """A link of the packet mesh."""
+
+    @_builtins.property
+    def merge_link(self) -> _geometry_pb2.MeshEdge:
+        """A link of the reduction mesh."""
+
+    @_builtins.property
+    def send_port(self) -> _geometry_pb2.PhysicalTile:
+        """The local port from the tile here into its packet router."""
+
+    @_builtins.property
+    def receive_port(self) -> _geometry_pb2.PhysicalTile:
+        """The local port from the packet router here to its tile."""
+
+    @_builtins.property
+    def layers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The layers that it works for, rising: a tile's own, those that send over a link or
+        a port, or those that read a bridge.
+        """
+
+    def __init__(
+        self,
+        *,
+        tile: _geometry_pb2.PhysicalTile | None = ...,
+        link: _geometry_pb2.MeshEdge | None = ...,
+        merge_link: _geometry_pb2.MeshEdge | None = ...,
+        send_port: _geometry_pb2.PhysicalTile | None = ...,
+        receive_port: _geometry_pb2.PhysicalTile | None = ...,
+        bridge: _builtins.int = ...,
+        busy_seconds: _builtins.float = ...,
+        layers: _abc.Iterable[_builtins.int] | None = ...,
+        description: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["bridge", b"bridge", "link", b"link", "merge_link", b"merge_link", "receive_port", b"receive_port", "resource", b"resource", "send_port", b"send_port", "tile", b"tile"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bridge", b"bridge", "busy_seconds", b"busy_seconds", "description", b"description", "layers", b"layers", "link", b"link", "merge_link", b"merge_link", "receive_port", b"receive_port", "resource", b"resource", "send_port", b"send_port", "tile", b"tile"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_resource: _TypeAlias = _typing.Literal["tile", "link", "merge_link", "send_port", "receive_port", "bridge"]  # noqa: Y015
+    _WhichOneofArgType_resource: _TypeAlias = _typing.Literal["resource", b"resource"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_resource) -> _WhichOneofReturnType_resource | None: ...
+
+Global___ResourceUse: _TypeAlias = ResourceUse  # noqa: Y015
+
+@_typing.final
+class BufferShortfall(_message.Message):
+    """A buffer that would fill beyond Chip.buffers at Analysis.bound_frames_per_second."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TILE_FIELD_NUMBER: _builtins.int
+    BUFFER_FIELD_NUMBER: _builtins.int
+    NEEDED_FIELD_NUMBER: _builtins.int
+    AVAILABLE_FIELD_NUMBER: _builtins.int
+    tile: _builtins.int
+    """Index into Deployment.tiles."""
+    buffer: Global___BufferKind.ValueType
+    needed: _builtins.int
+    """In values: what it would hold, and what the chip has."""
+    available: _builtins.int
+    def __init__(
+        self,
+        *,
+        tile: _builtins.int = ...,
+        buffer: Global___BufferKind.ValueType = ...,
+        needed: _builtins.int = ...,
+        available: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["available", b"available", "buffer", b"buffer", "needed", b"needed", "tile", b"tile"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___BufferShortfall: _TypeAlias = BufferShortfall  # noqa: Y015
+
+@_typing.final
+class TileAnalysis(_message.Message):
+    """The figures of one tile."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BUSY_SHARE_FIELD_NUMBER: _builtins.int
+    ENERGY_JOULES_PER_FRAME_FIELD_NUMBER: _builtins.int
+    START_SECONDS_FIELD_NUMBER: _builtins.int
+    END_SECONDS_FIELD_NUMBER: _builtins.int
+    busy_share: _builtins.float
+    """The share of the time that its crossbar works, at the steady rate; 0 to 1."""
+    energy_joules_per_frame: _builtins.float
+    """With the transport of all that it sends."""
+    start_seconds: _builtins.float
+    """When it starts its first window and hands on its last pixel, on the clock of
+    Analysis.latency_seconds.
+    """
+    end_seconds: _builtins.float
+    def __init__(
+        self,
+        *,
+        busy_share: _builtins.float = ...,
+        energy_joules_per_frame: _builtins.float = ...,
+        start_seconds: _builtins.float = ...,
+        end_seconds: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["busy_share", b"busy_share", "end_seconds", b"end_seconds", "energy_joules_per_frame", b"energy_joules_per_frame", "start_seconds", b"start_seconds"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TileAnalysis: _TypeAlias = TileAnalysis  # noqa: Y015
+
+@_typing.final
+class LayerAnalysis(_message.Message):
+    """The figures of one layer, over its tiles."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LAYER_FIELD_NUMBER: _builtins.int
+    BUSY_SHARE_FIELD_NUMBER: _builtins.int
+    ENERGY_JOULES_PER_FRAME_FIELD_NUMBER: _builtins.int
+    AREA_MM2_FIELD_NUMBER: _builtins.int
+    BUFFER_VALUES_FIELD_NUMBER: _builtins.int
+    START_SECONDS_FIELD_NUMBER: _builtins.int
+    END_SECONDS_FIELD_NUMBER: _builtins.int
+    layer: _builtins.int
+    """The id of its DeviceOperator."""
+    busy_share: _builtins.float
+    """That of its busiest tile."""
+    energy_joules_per_frame: _builtins.float
+    area_mm2: _builtins.float
+    """Its tiles, with their buffers and routers."""
+    buffer_values: _builtins.int
+    start_seconds: _builtins.float
+    """The earliest start and the latest end."""
+    end_seconds: _builtins.float
+    def __init__(
+        self,
+        *,
+        layer: _builtins.int = ...,
+        busy_share: _builtins.float = ...,
+        energy_joules_per_frame: _builtins.float = ...,
+        area_mm2: _builtins.float = ...,
+        buffer_values: _builtins.int = ...,
+        start_seconds: _builtins.float = ...,
+        end_seconds: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["area_mm2", b"area_mm2", "buffer_values", b"buffer_values", "busy_share", b"busy_share", "end_seconds", b"end_seconds", "energy_joules_per_frame", b"energy_joules_per_frame", "layer", b"layer", "start_seconds", b"start_seconds"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___LayerAnalysis: _TypeAlias = LayerAnalysis  # noqa: Y015
+
 @_typing.final
 class Analysis(_message.Message):
-    """Rate, latency, energy and area of the device. Host work is left out."""
+    """Rate, latency, energy and area of the device. Host work and the host bus are left out.
+    A frame is one run of the model, with all of ImageView.images. A mapping without tiles
+    has an empty Analysis.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -27,14 +269,79 @@ class Analysis(_message.Message):
     ENERGY_JOULES_PER_FRAME_FIELD_NUMBER: _builtins.int
     AREA_MM2_FIELD_NUMBER: _builtins.int
     BUFFER_VALUES_FIELD_NUMBER: _builtins.int
+    SIMULATED_FIELD_NUMBER: _builtins.int
+    BOUND_FRAMES_PER_SECOND_FIELD_NUMBER: _builtins.int
+    BOTTLENECK_FIELD_NUMBER: _builtins.int
+    BUSIEST_FIELD_NUMBER: _builtins.int
+    SEGMENT_LATENCY_SECONDS_FIELD_NUMBER: _builtins.int
+    ENERGY_JOULES_FIELD_NUMBER: _builtins.int
+    AREAS_MM2_FIELD_NUMBER: _builtins.int
+    MESH_AREA_MM2_FIELD_NUMBER: _builtins.int
+    WEIGHT_BITS_FIELD_NUMBER: _builtins.int
+    ACTIVATION_BITS_FIELD_NUMBER: _builtins.int
+    SHORTFALLS_FIELD_NUMBER: _builtins.int
+    TILES_FIELD_NUMBER: _builtins.int
+    LAYERS_FIELD_NUMBER: _builtins.int
     frames_per_second: _builtins.float
-    """In the steady state."""
+    """In the steady state, as simulated with back-pressure and exactly the buffers in the
+    Deployment. All device segments work at once, each on a frame of its own.
+    """
     latency_seconds: _builtins.float
-    """From the first input pixel of a frame to its last output pixel, on an idle chip."""
+    """From the first input pixel of a frame to its last output pixel, on an idle chip
+    that takes input as fast as it can. The sum of `segment_latency_seconds`.
+    """
     energy_joules_per_frame: _builtins.float
+    """The sum of `energy_joules`."""
     area_mm2: _builtins.float
+    """Of the tiles and routers in use, with the buffers in the Deployment. The sum of `areas_mm2`."""
     buffer_values: _builtins.int
     """The sum of all tiles' buffer sizes."""
+    simulated: _builtins.bool
+    """False if the mapping has no tiles, or is too large to simulate; a Warning then says so.
+    The rate, all times and all buffer sizes are then 0, areas leave out the buffers, and
+    busy shares are those at the bound.
+    """
+    bound_frames_per_second: _builtins.float
+    """The closed-form bound on the rate: 1 / bottleneck.busy_seconds."""
+    mesh_area_mm2: _builtins.float
+    """Of the whole mesh, built of equal tiles. Each buffer has the size in Chip.buffers, or
+    else the largest that any tile needs.
+    """
+    weight_bits: _builtins.int
+    """The widths at which all of this was worked out. A float mapping takes the chip's, or 8."""
+    activation_bits: _builtins.int
+    @_builtins.property
+    def bottleneck(self) -> Global___ResourceUse:
+        """The part that works longest on each frame. Of equals, a tile comes before any other
+        part, and an earlier tile before a later one.
+        """
+
+    @_builtins.property
+    def busiest(self) -> _containers.RepeatedCompositeFieldContainer[Global___ResourceUse]:
+        """The busiest part of each kind in use, busiest first, so starting with the bottleneck."""
+
+    @_builtins.property
+    def segment_latency_seconds(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """By device segment."""
+
+    @_builtins.property
+    def energy_joules(self) -> Global___Breakdown:
+        """For one frame."""
+
+    @_builtins.property
+    def areas_mm2(self) -> Global___Breakdown: ...
+    @_builtins.property
+    def shortfalls(self) -> _containers.RepeatedCompositeFieldContainer[Global___BufferShortfall]:
+        """By tile and buffer. With any, the rate may be far below the bound."""
+
+    @_builtins.property
+    def tiles(self) -> _containers.RepeatedCompositeFieldContainer[Global___TileAnalysis]:
+        """In the order of Deployment.tiles."""
+
+    @_builtins.property
+    def layers(self) -> _containers.RepeatedCompositeFieldContainer[Global___LayerAnalysis]:
+        """By rising id."""
+
     def __init__(
         self,
         *,
@@ -43,10 +350,23 @@ class Analysis(_message.Message):
         energy_joules_per_frame: _builtins.float = ...,
         area_mm2: _builtins.float = ...,
         buffer_values: _builtins.int = ...,
+        simulated: _builtins.bool = ...,
+        bound_frames_per_second: _builtins.float = ...,
+        bottleneck: Global___ResourceUse | None = ...,
+        busiest: _abc.Iterable[Global___ResourceUse] | None = ...,
+        segment_latency_seconds: _abc.Iterable[_builtins.float] | None = ...,
+        energy_joules: Global___Breakdown | None = ...,
+        areas_mm2: Global___Breakdown | None = ...,
+        mesh_area_mm2: _builtins.float = ...,
+        weight_bits: _builtins.int = ...,
+        activation_bits: _builtins.int = ...,
+        shortfalls: _abc.Iterable[Global___BufferShortfall] | None = ...,
+        tiles: _abc.Iterable[Global___TileAnalysis] | None = ...,
+        layers: _abc.Iterable[Global___LayerAnalysis] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["areas_mm2", b"areas_mm2", "bottleneck", b"bottleneck", "energy_joules", b"energy_joules"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["area_mm2", b"area_mm2", "buffer_values", b"buffer_values", "energy_joules_per_frame", b"energy_joules_per_frame", "frames_per_second", b"frames_per_second", "latency_seconds", b"latency_seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["activation_bits", b"activation_bits", "area_mm2", b"area_mm2", "areas_mm2", b"areas_mm2", "bottleneck", b"bottleneck", "bound_frames_per_second", b"bound_frames_per_second", "buffer_values", b"buffer_values", "busiest", b"busiest", "energy_joules", b"energy_joules", "energy_joules_per_frame", b"energy_joules_per_frame", "frames_per_second", b"frames_per_second", "latency_seconds", b"latency_seconds", "layers", b"layers", "mesh_area_mm2", b"mesh_area_mm2", "segment_latency_seconds", b"segment_latency_seconds", "shortfalls", b"shortfalls", "simulated", b"simulated", "tiles", b"tiles", "weight_bits", b"weight_bits"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -226,6 +226,9 @@ class Timing(_message.Message):
     ADC_SAMPLES_PER_SECOND_FIELD_NUMBER: _builtins.int
     LINK_BITS_FIELD_NUMBER: _builtins.int
     LINK_HERTZ_FIELD_NUMBER: _builtins.int
+    COLUMNS_PER_ADC_FIELD_NUMBER: _builtins.int
+    IDEAL_LINKS_FIELD_NUMBER: _builtins.int
+    BRIDGE_PIXELS_PER_SECOND_FIELD_NUMBER: _builtins.int
     array_read_seconds: _builtins.float
     """One read of the crossbar, for one input bit plane."""
     adc_samples_per_second: _builtins.float
@@ -234,6 +237,12 @@ class Timing(_message.Message):
     """Bits that a link or a local port moves in one cycle."""
     link_hertz: _builtins.float
     """Cycles of a link."""
+    columns_per_adc: _builtins.int
+    """Columns that share an ADC: a tile has ceil(crossbar.cols / columns_per_adc) ADCs."""
+    ideal_links: _builtins.bool
+    """Links and local ports take no time, on both meshes. They still cost energy."""
+    bridge_pixels_per_second: _builtins.float
+    """The most pixels that each bridge brings to the device. Absent means no limit."""
     def __init__(
         self,
         *,
@@ -241,15 +250,24 @@ class Timing(_message.Message):
         adc_samples_per_second: _builtins.float | None = ...,
         link_bits: _builtins.int | None = ...,
         link_hertz: _builtins.float | None = ...,
+        columns_per_adc: _builtins.int | None = ...,
+        ideal_links: _builtins.bool | None = ...,
+        bridge_pixels_per_second: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_adc_samples_per_second", b"_adc_samples_per_second", "_array_read_seconds", b"_array_read_seconds", "_link_bits", b"_link_bits", "_link_hertz", b"_link_hertz", "adc_samples_per_second", b"adc_samples_per_second", "array_read_seconds", b"array_read_seconds", "link_bits", b"link_bits", "link_hertz", b"link_hertz"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_adc_samples_per_second", b"_adc_samples_per_second", "_array_read_seconds", b"_array_read_seconds", "_bridge_pixels_per_second", b"_bridge_pixels_per_second", "_columns_per_adc", b"_columns_per_adc", "_ideal_links", b"_ideal_links", "_link_bits", b"_link_bits", "_link_hertz", b"_link_hertz", "adc_samples_per_second", b"adc_samples_per_second", "array_read_seconds", b"array_read_seconds", "bridge_pixels_per_second", b"bridge_pixels_per_second", "columns_per_adc", b"columns_per_adc", "ideal_links", b"ideal_links", "link_bits", b"link_bits", "link_hertz", b"link_hertz"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_adc_samples_per_second", b"_adc_samples_per_second", "_array_read_seconds", b"_array_read_seconds", "_link_bits", b"_link_bits", "_link_hertz", b"_link_hertz", "adc_samples_per_second", b"adc_samples_per_second", "array_read_seconds", b"array_read_seconds", "link_bits", b"link_bits", "link_hertz", b"link_hertz"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_adc_samples_per_second", b"_adc_samples_per_second", "_array_read_seconds", b"_array_read_seconds", "_bridge_pixels_per_second", b"_bridge_pixels_per_second", "_columns_per_adc", b"_columns_per_adc", "_ideal_links", b"_ideal_links", "_link_bits", b"_link_bits", "_link_hertz", b"_link_hertz", "adc_samples_per_second", b"adc_samples_per_second", "array_read_seconds", b"array_read_seconds", "bridge_pixels_per_second", b"bridge_pixels_per_second", "columns_per_adc", b"columns_per_adc", "ideal_links", b"ideal_links", "link_bits", b"link_bits", "link_hertz", b"link_hertz"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__adc_samples_per_second: _TypeAlias = _typing.Literal["adc_samples_per_second"]  # noqa: Y015
     _WhichOneofArgType__adc_samples_per_second: _TypeAlias = _typing.Literal["_adc_samples_per_second", b"_adc_samples_per_second"]  # noqa: Y015
     _WhichOneofReturnType__array_read_seconds: _TypeAlias = _typing.Literal["array_read_seconds"]  # noqa: Y015
     _WhichOneofArgType__array_read_seconds: _TypeAlias = _typing.Literal["_array_read_seconds", b"_array_read_seconds"]  # noqa: Y015
+    _WhichOneofReturnType__bridge_pixels_per_second: _TypeAlias = _typing.Literal["bridge_pixels_per_second"]  # noqa: Y015
+    _WhichOneofArgType__bridge_pixels_per_second: _TypeAlias = _typing.Literal["_bridge_pixels_per_second", b"_bridge_pixels_per_second"]  # noqa: Y015
+    _WhichOneofReturnType__columns_per_adc: _TypeAlias = _typing.Literal["columns_per_adc"]  # noqa: Y015
+    _WhichOneofArgType__columns_per_adc: _TypeAlias = _typing.Literal["_columns_per_adc", b"_columns_per_adc"]  # noqa: Y015
+    _WhichOneofReturnType__ideal_links: _TypeAlias = _typing.Literal["ideal_links"]  # noqa: Y015
+    _WhichOneofArgType__ideal_links: _TypeAlias = _typing.Literal["_ideal_links", b"_ideal_links"]  # noqa: Y015
     _WhichOneofReturnType__link_bits: _TypeAlias = _typing.Literal["link_bits"]  # noqa: Y015
     _WhichOneofArgType__link_bits: _TypeAlias = _typing.Literal["_link_bits", b"_link_bits"]  # noqa: Y015
     _WhichOneofReturnType__link_hertz: _TypeAlias = _typing.Literal["link_hertz"]  # noqa: Y015
@@ -258,6 +276,12 @@ class Timing(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__adc_samples_per_second) -> _WhichOneofReturnType__adc_samples_per_second | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__array_read_seconds) -> _WhichOneofReturnType__array_read_seconds | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__bridge_pixels_per_second) -> _WhichOneofReturnType__bridge_pixels_per_second | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__columns_per_adc) -> _WhichOneofReturnType__columns_per_adc | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__ideal_links) -> _WhichOneofReturnType__ideal_links | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__link_bits) -> _WhichOneofReturnType__link_bits | None: ...
     @_typing.overload
@@ -319,9 +343,10 @@ class Costs(_message.Message):
     router_joules_per_bit: _builtins.float
     """Moving a bit over one link."""
     router_area_mm2: _builtins.float
+    """The packet router and the merge router of one position together."""
     @_builtins.property
     def adcs(self) -> _containers.RepeatedCompositeFieldContainer[Global___AdcCost]:
-        """Widths between the listed ones are interpolated."""
+        """Between and beyond the listed widths, costs change by a constant factor for each bit."""
 
     def __init__(
         self,
@@ -385,14 +410,25 @@ class TileBuffers(_message.Message):
     POOL_FIELD_NUMBER: _builtins.int
     MERGE_FIELD_NUMBER: _builtins.int
     GATHER_FIELD_NUMBER: _builtins.int
+    WINDOW_PARTS_FIELD_NUMBER: _builtins.int
     window: _builtins.int
-    """Input pixels that Conv's window still needs, over all cast inputs."""
+    """Input pixels that Conv's window still needs and those that queue behind them, over
+    all cast inputs. Only the channels that the tile's rows read are stored.
+    """
     pool: _builtins.int
-    """Pixels that Pool's window still needs."""
+    """Pixels that Pool's window still needs, and those that Rsz has yet to repeat."""
     merge: _builtins.int
-    """Partial sums that wait for the rest of the cluster's."""
+    """Partial sums that wait for the rest of the cluster's, or for the gather input. They
+    add up in place. The oldest pixel is in the tile's accumulators, and does not count.
+    """
     gather: _builtins.int
-    """Gather input that waits for the Add."""
+    """Gather input that waits for the Add. The oldest pixel is in the Add, and does not count."""
+    @_builtins.property
+    def window_parts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Only in a DeployedTile with several cast inputs: the part of `window` that is set
+        aside for each. Were it shared, an early input could fill it and lock the others out.
+        """
+
     def __init__(
         self,
         *,
@@ -400,10 +436,11 @@ class TileBuffers(_message.Message):
         pool: _builtins.int | None = ...,
         merge: _builtins.int | None = ...,
         gather: _builtins.int | None = ...,
+        window_parts: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_gather", b"_gather", "_merge", b"_merge", "_pool", b"_pool", "_window", b"_window", "gather", b"gather", "merge", b"merge", "pool", b"pool", "window", b"window"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_gather", b"_gather", "_merge", b"_merge", "_pool", b"_pool", "_window", b"_window", "gather", b"gather", "merge", b"merge", "pool", b"pool", "window", b"window"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_gather", b"_gather", "_merge", b"_merge", "_pool", b"_pool", "_window", b"_window", "gather", b"gather", "merge", b"merge", "pool", b"pool", "window", b"window", "window_parts", b"window_parts"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__gather: _TypeAlias = _typing.Literal["gather"]  # noqa: Y015
     _WhichOneofArgType__gather: _TypeAlias = _typing.Literal["_gather", b"_gather"]  # noqa: Y015
