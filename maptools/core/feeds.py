@@ -44,6 +44,12 @@ def check_feeds(infos: Sequence[TensorInfo], arrays: Feeds, samples: bool = Fals
     return [{**shared, **dict(zip(columns, row, strict=True))} for row in rows]
 
 
+def count_samples(infos: Sequence[TensorInfo], arrays: Feeds, batch: int) -> int:
+    """Return how many samples checked `arrays` hold, if a frame has `batch` of them."""
+    array = _by_name(infos, arrays, samples=True)[infos[0].name]
+    return int(np.size(array)) * batch // max(math.prod(infos[0].shape.sizes), 1)
+
+
 def _by_name(
     infos: Sequence[TensorInfo], arrays: Feeds, samples: bool
 ) -> Mapping[str, npt.ArrayLike]:

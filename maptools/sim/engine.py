@@ -38,6 +38,8 @@ class Engine:
         self.device = Device(self.deployment, self._params, crossbars)
         self._host = Host(artifact.mapping.host_graph, self._params)
         self._check_schedule()
+        names = [info.name for info in self.deployment.outputs if info.name in self._params]
+        self._constant_outputs = {name: self._params[name] for name in names}
 
     def run(
         self, frames: Sequence[Frame], observer: Observer, progress: Progress, task: str
@@ -55,7 +57,7 @@ class Engine:
             # Overflow gives infinities here as it does in any ONNX runtime.
             with np.errstate(all="ignore"):
                 self._run_batch(tables, observer, lambda: progress(task, next(done), total))
-            observer.on_tensors(tables)
+            observer.on_tensors([{**self._constant_outputs, **table.maps[0]} for table in tables])
             for table in tables:
                 yield {info.name: table[info.name] for info in self.deployment.outputs}
 

@@ -1,0 +1,75 @@
+"""Reading the model's tensors off the device's streams, as DeviceGraph.tensors describes."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+
+from maptools.core.tensors import Array
+from maptools.sim.bridges import as_images
+from maptools.sim.checks import damage
+from maptools.sim.observer import Observer
+from maptools.v1.deployment_pb2 import DeployedTile
+from maptools.v1.graph_pb2 import Box, DeviceGraph
+from maptools.v1.quant_pb2 import OperatorQuantConfig
+
+
+@contextmanager
+def trusting_device_graph() -> Iterator[None]:
+    """Running checks the Deployment only. This reports a DeviceGraph that does not match it."""
+    try:
+        yield
+    except (LookupError, ValueError, ArithmeticError) as error:
+        raise damage("the DeviceGraph", "does not match the deployment") from error
+
+
+class Probe(Observer):
+    """After each batch, `frames` has each frame's tensors by name: the host's and the device's."""
+
+    def __init__(self, graph: DeviceGraph) -> None:
+        self.graph = graph
+        self.frames: list[dict[str, Array]] = []
+        self.bridges: dict[int, Array] = {}
+        self._clusters: dict[int, dict[int, Array]] = defaultdict(dict)
+
+    def on_bridge(self, bridge: int, stream: Array) -> None:
+        self.bridges[bridge] = stream
+
+    def on_output(self, root: DeployedTile, gather: Array | None, stream: Array) -> None:
+        self._clusters[root.id.layer][root.config.xbar_ocfg.first] = stream
+
+    def on_tensors(self, tables: Sequence[Mapping[str, Array]]) -> None:
+        self.frames = [dict(table) for table in tables]
+        with trusting_device_graph():
+            for tensor in self.graph.tensors:
+                values = self.real(tensor.boxes)
+                flat = np.empty((len(tables), values.size // len(tables)), np.float32)
+                np.copyto(as_images(tensor.view, flat), values)
+                info = tensor.view.tensor
+                for frame, row in zip(self.frames, flat, strict=True):
+                    frame.setdefault(info.name, row.reshape(tuple(info.shape.sizes)))
+
+    def quant(self, box: Box) -> OperatorQuantConfig:
+        if box.HasField("bridge"):
+            return self.graph.bridges[box.bridge].quant
+        return self.graph.operators[box.layer].config.act_quant_config
+
+    def scales(self, box: Box) -> Array:
+        """Return the real value of one step of the box: one in all, or one for each channel."""
+        scales = np.array(self.quant(box).scales or [1], np.float32)
+        return scales[box.channels.first : box.channels.end] if len(scales) > 1 else scales
+
+    def values(self, box: Box) -> Array:
+        if box.HasField("bridge"):
+            return self.bridges[box.bridge][..., box.channels.first : box.channels.end]
+        first, end = box.channels.first, box.channels.end
+        parts = [
+            stream[..., max(first - start, 0) : max(end - start, 0)]
+            for start, stream in sorted(self._clusters[box.layer].items())
+        ]
+        return np.concatenate(parts, axis=-1)
+
+    def real(self, boxes: Sequence[Box]) -> Array:
+        """Return the boxes' real values, as [images, height, width, channels]."""
+        return np.concatenate([self.values(box) * self.scales(box) for box in boxes], axis=-1)
