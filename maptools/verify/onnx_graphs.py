@@ -87,7 +87,7 @@ def check_origin(origin: OriginGraph, params: ModelParams, quantized: bool) -> P
         numbered((op.id for op in origin.operators), "origin_graph.operators", "operator"),
         _check_declarations(origin),
         _check_constants(origin, params, quantized),
-        _check_origin_flow(origin),
+        _check_origin_flow(origin, params),
         _check_declared_quantizations(origin),
     )
 
@@ -118,7 +118,7 @@ def _check_constants(origin: OriginGraph, params: ModelParams, quantized: bool) 
             yield problem("wrong_param", field, message)
 
 
-def _check_origin_flow(origin: OriginGraph) -> Problems:
+def _check_origin_flow(origin: OriginGraph, params: ModelParams) -> Problems:
     declared = tensors_by_name(origin)
     constants = {info.name for info in origin.constants}
     scope = ChainMap(dict.fromkeys(info.name for info in origin.inputs), dict.fromkeys(constants))
@@ -132,7 +132,7 @@ def _check_origin_flow(origin: OriginGraph) -> Problems:
         yield from in_turn(
             _check_operator(op, scope, constants, field),
             _check_outputs_declared(op, declared, field),
-            check_signature(op, declared, field, operator_label(op)),
+            check_signature(op, declared, params, field, operator_label(op)),
         )
     for index, info in enumerate(origin.tensors):
         if info.name not in scope:
@@ -181,7 +181,7 @@ def _check_operator(op: Operator, scope: Scope, constants: set[str], field: str)
             yield problem("unavailable", f"{field}.inputs", message)
     if len({attribute.name for attribute in op.attributes}) < len(op.attributes):
         yield problem("duplicate", f"{field}.attributes", f"{label} has an attribute twice")
-    outer = ChainMap(dict.fromkeys(op.captures), scope.maps[-1])
+    outer = ChainMap(dict.fromkeys(op.captures))
     for index, attribute in enumerate(op.attributes):
         path, kind = f"{field}.attributes[{index}]", attribute.WhichOneof("value")
         if kind is None or not attribute.name:
