@@ -1,0 +1,164 @@
+"""The scales that a QDQ model declares, and the layers and bridges that can keep them."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+
+from maptools.core.params import ModelParams
+from maptools.core.tensors import Array
+from maptools.quant.grids import Grid, signed_limits
+from maptools.quant.roles import Source, copies, source_of
+from maptools.v1.graph_pb2 import BRIDGE_DIRECTION_TO_HOST, Bridge, DeviceGraph, DeviceOperator
+from maptools.v1.mapping_pb2 import Mapping
+from maptools.v1.onnx_operator_pb2 import Operator
+from maptools.v1.quant_pb2 import OperatorQuantConfig
+
+# Operators whose output holds only values of their first input, and zeros.
+_KEEP_THE_GRID = frozenset(
+    (
+        *("DepthToSpace", "Expand", "Flatten", "Gather", "GlobalMaxPool", "Identity", "MaxPool"),
+        *("Relu", "Reshape", "Slice", "SpaceToDepth", "Split", "Squeeze", "Tile", "Transpose"),
+        "Unsqueeze",
+    )
+)
+
+
+class Declared:
+    """A pair is a QuantizeLinear and its DequantizeLinear, which import made a Clip."""
+
+    def __init__(self, mapping: Mapping, params: ModelParams, activation_bits: int) -> None:
+        origin, device = mapping.origin_graph, mapping.device_graph
+        self._params, self._device = params, device
+        self._operators = {op.id: op for op in origin.operators}
+        self._producers = {name: op for op in origin.operators for name in op.outputs}
+        self._weights = {}
+        # By tensor: every pair, with its grid if the device's integers can hold that.
+        self.pairs: dict[str, Grid | None] = {}
+        least, most = signed_limits(activation_bits)
+        for entry in origin.declared_quantizations:
+            config = entry.config
+            if entry.tensor in self._producers:
+                fits = entry.symmetric and least <= config.min and config.max <= most
+                grid = Grid.of(config.scales, config.min, config.max)
+                self.pairs[entry.tensor] = grid if fits and grid.uniform else None
+            elif entry.symmetric:
+                self._weights[entry.tensor] = np.array(config.scales)
+        self._host_readers: dict[str, list[Operator]] = defaultdict(list)
+        for host in mapping.host_graph.operators:
+            for name in host.op.inputs:
+                self._host_readers[name].append(host.op)
+        self._readers: dict[Source, list[DeviceOperator]] = defaultdict(list)
+        for layer in device.operators:
+            for box in (*layer.inputs, *layer.addends):
+                self._readers[source_of(box)].append(layer)
+        self._exported: dict[Source, list[str]] = defaultdict(list)
+        for output in device.outputs:
+            name = device.bridges[output.bridge].view.tensor.name
+            self._exported[source_of(output.box)].append(name)
+        self._outputs = {info.name for info in origin.outputs}
+
+    def pairs_of(self, layer: DeviceOperator) -> list[str]:
+        """Return the pairs that became the layer's activation, in the model's order."""
+        made = (name for number in layer.origins for name in self._operators[number].outputs)
+        return [name for name in made if name in self.pairs]
+
+    def of_activation(self, layer: DeviceOperator) -> Grid | None:
+        pairs = self.pairs_of(layer)
+        return self.pairs[pairs[-1]] if pairs else None
+
+    def of_bridge(self, bridge: Bridge) -> Grid | None:
+        pair = self.pair_before(bridge.view.tensor.name)
+        return self.pairs[pair] if pair else self.of_readers(("bridge", bridge.id))
+
+    def pair_before(self, tensor: str) -> str | None:
+        """Return the pair whose values the tensor holds, at most moved about."""
+        while tensor not in self.pairs:
+            op = self._producers.get(tensor)
+            if op is None or op.op_type not in _KEEP_THE_GRID:
+                return None
+            tensor = op.inputs[0]
+        return tensor
+
+    def of_readers(self, source: Source) -> Grid | None:
+        """Return the grid to which every reader of a stream rounds it at once, if there is one."""
+        if not self.pairs:
+            return None
+        wishes = [self._first_pair(layer) for layer in self._readers[source]]
+        wishes += [pair for name in self._exported[source] for pair in self._pairs_after(name)]
+        grids = [self.pairs[pair] if pair else None for pair in wishes]
+        return grids[0] if grids and all(same(grids[0], grid) for grid in grids) else None
+
+    def _first_pair(self, layer: DeviceOperator) -> str | None:
+        pairs = self.pairs_of(layer)
+        return pairs[0] if pairs and copies(layer, self._params) else None
+
+    def _pairs_after(self, tensor: str) -> Iterator[str | None]:
+        """Yield the pair that each use of a tensor on the host leads to, or None."""
+        waiting = [tensor]
+        while waiting:
+            name = waiting.pop()
+            if name in self._outputs or not self._host_readers[name]:
+                yield None
+            for op in self._host_readers[name]:
+                if op.outputs[0] in self.pairs:
+                    yield op.outputs[0]
+                elif op.op_type in _KEEP_THE_GRID:
+                    waiting += op.outputs
+                else:
+                    yield None
+
+    def unrounded(self, device: DeviceGraph) -> list[str]:
+        """Return the pairs with a grid to which nothing in the quantized `device` rounds."""
+        rounded = set()
+
+        def note(pair: str | None, config: OperatorQuantConfig) -> None:
+            if pair and same(self.pairs[pair], Grid.of(config.scales, config.min, config.max)):
+                rounded.add(pair)
+
+        for layer in device.operators:
+            for name in self.pairs_of(layer):
+                note(name, layer.config.sum_quant_config)
+            for box in layer.inputs:
+                note(
+                    self._first_pair(self._device.operators[layer.id]),
+                    device.bridges[box.bridge].quant
+                    if box.HasField("bridge")
+                    else device.operators[box.layer].config.act_quant_config,
+                )
+        for bridge in device.bridges:
+            name = bridge.view.tensor.name
+            leaves = bridge.direction == BRIDGE_DIRECTION_TO_HOST
+            for pair in self._pairs_after(name) if leaves else [self.pair_before(name)]:
+                note(pair, bridge.quant)
+        for name, grid in self.pairs.items():
+            earlier = self.pair_before(self._producers[name].inputs[0])
+            if earlier in rounded and same(grid, self.pairs[earlier]):
+                rounded.add(name)
+        return [name for name, grid in self.pairs.items() if grid and name not in rounded]
+
+    def weight_scales(self, layer: DeviceOperator) -> Array | None:
+        """Return, for each output channel, the scale on which its weights should lie."""
+        weights = self._params[layer.config.conv.weights]
+        read = (name for number in layer.origins for name in self._operators[number].inputs[1:2])
+        name = next((name for name in read if name in self._weights), None)
+        if name is None or len(self._weights[name]) not in (1, len(weights)):
+            return None
+        scales = np.broadcast_to(self._weights[name], len(weights))
+        original = self._params.get(name)
+        if original is None or original.size != weights.size:
+            return scales
+        # A BatchNormalization that was folded in has scaled each channel, and so its grid.
+        before, after = (
+            np.abs(array.reshape(len(weights), -1)).max(axis=1) for array in (original, weights)
+        )
+        is_conv = any(self._operators[number].op_type == "Conv" for number in layer.origins)
+        scaled = (before > 0) & (after > 0) & is_conv
+        factors: Array = np.divide(after, before, out=np.ones(len(weights)), where=scaled)
+        factors *= scales
+        return factors
+
+
+def same(first: Grid | None, second: Grid | None) -> bool:
+    """Whether both are there, and have the same scales."""
+    return first is not None and second is not None and np.array_equal(first.scales, second.scales)

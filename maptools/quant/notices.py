@@ -1,0 +1,71 @@
+"""What the user of a quantized mapping should be told."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from maptools.quant.declared import Declared
+from maptools.quant.statistics import Statistics
+from maptools.v1.chip_pb2 import Precision
+from maptools.v1.graph_pb2 import DeviceGraph
+from maptools.v1.mapping_pb2 import Warning
+from maptools.v1.options_pb2 import STAGE_QUANTIZE
+from maptools.v1.quant_pb2 import CALIBRATION_SOURCE_RANDOM, Quantization
+
+_NAMES_SHOWN = 3
+
+
+def of_earlier_stages(
+    warnings: Iterable[Warning], device: DeviceGraph, declared: Declared
+) -> Iterator[Warning]:
+    """Yield copies of the warnings that still hold, and what became of a QDQ model's pairs."""
+    for warning in warnings:
+        if warning.code != "qdq_rounding_left_out":
+            yield Warning.FromString(warning.SerializeToString())
+    if anew := [name for name, grid in declared.pairs.items() if grid is None]:
+        yield _warning(
+            "qdq_calibrated_anew",
+            "QuantizeLinear and DequantizeLinear pairs with a zero point, or with integers that "
+            f"the chip's activations cannot hold, were calibrated anew: {_some(anew)}",
+        )
+    if unrounded := declared.unrounded(device):
+        yield _warning(
+            "qdq_rounding_left_out",
+            "QuantizeLinear and DequantizeLinear pairs on the host, or fused with another pair, "
+            f"clip to their range but do not round, so results differ a little: {_some(unrounded)}",
+        )
+
+
+def of_calibration(
+    record: Quantization, device: DeviceGraph, seen: Statistics
+) -> Iterator[Warning]:
+    if record.source == CALIBRATION_SOURCE_RANDOM:
+        yield _warning(
+            "random_calibration",
+            "the ranges come from random data, so this mapping says nothing about accuracy; "
+            "give --calibration X.npz for that",
+        )
+    dead = [device.bridges[at].view.tensor.name for at, it in seen.bridges.items() if not it.peak]
+    dead += [layer.name for layer in device.operators if not seen.layers[layer.id].outputs.peak]
+    if dead:
+        yield _warning(
+            "always_zero",
+            "some tensors were 0 on all of the calibration data, and may now be 0 on any input: "
+            f"{_some(dead)}; if they should not be, calibrate on more varied data",
+        )
+
+
+def of_accumulator(coarsened: Sequence[str], precision: Precision) -> Iterator[Warning]:
+    if coarsened:
+        yield _warning(
+            "narrow_accumulator",
+            f"weights were made coarser so that no sum can overflow {precision.accumulator_bits} "
+            f"bits, in {_some(coarsened)}; a wider accumulator is more accurate",
+        )
+
+
+def _warning(code: str, message: str) -> Warning:
+    return Warning(stage=STAGE_QUANTIZE, code=code, message=message)
+
+
+def _some(names: Sequence[str]) -> str:
+    rest = len(names) - _NAMES_SHOWN
+    return ", ".join(map(repr, names[:_NAMES_SHOWN])) + (f" and {rest} more" if rest > 0 else "")

@@ -1,0 +1,33 @@
+"""What kind of work a layer does, as far as its integers care."""
+
+import math
+from collections.abc import Mapping
+
+from maptools.core.tensors import Array
+from maptools.v1.graph_pb2 import Box, DeviceOperator
+from maptools.v1.operator_pb2 import ACTIVATION_MODE_CLIP, ACTIVATION_MODE_RELU, OperatorConfig
+
+# Where a stream comes from: ("layer", id) or ("bridge", id).
+Source = tuple[str, int]
+
+
+def source_of(box: Box) -> Source:
+    return ("bridge", box.bridge) if box.HasField("bridge") else ("layer", box.layer)
+
+
+def copies(layer: DeviceOperator, params: Mapping[str, Array]) -> bool:
+    """Whether the layer's activation, if it has one, gets the layer's inputs unchanged."""
+    config = layer.config
+    plain = config.conv.identity and not config.HasField("bias") and not layer.addends
+    return plain and bool((params[config.conv.weights] == 1).all())
+
+
+def saturation_bounds(config: OperatorConfig) -> tuple[float, float] | None:
+    """Return the bounds that do all of the activation's work, or None if it needs a table."""
+    act = config.act
+    if act.mode == ACTIVATION_MODE_RELU:
+        return 0.0, math.inf
+    if act.mode == ACTIVATION_MODE_CLIP or not config.HasField("act"):
+        high = act.max if act.HasField("max") else math.inf
+        return min(act.min if act.HasField("min") else -math.inf, high), high
+    return None

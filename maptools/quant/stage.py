@@ -1,0 +1,183 @@
+"""Giving every layer and bridge of a DeviceGraph its integers, producers before consumers."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from maptools.core.data import frames_digest
+from maptools.core.feeds import Frame
+from maptools.core.onnx_export import names_read, nested_operators
+from maptools.core.params import ModelParams
+from maptools.core.progress import Progress, silent
+from maptools.core.tensors import Array
+from maptools.quant import notices
+from maptools.quant.declared import Declared
+from maptools.quant.grids import Channels, Grid, calibrated
+from maptools.quant.layer_grids import LayerGrids, choose_grids
+from maptools.quant.rescales import set_average_rescales, set_rescales
+from maptools.quant.roles import Source, copies, source_of
+from maptools.quant.statistics import Statistics
+from maptools.quant.weights import copying_weights, quantize_weights
+from maptools.quant.windows import averages
+from maptools.v1 import quant_pb2
+from maptools.v1.chip_pb2 import Precision
+from maptools.v1.graph_pb2 import Box, Bridge, DeviceGraph, DeviceOperator
+from maptools.v1.mapping_pb2 import Mapping, Warning
+from maptools.v1.quant_pb2 import Quantization
+
+
+class Quantized(NamedTuple):
+    device_graph: DeviceGraph
+    params: ModelParams
+    quantization: Quantization
+    # All of the mapping's warnings, since some from import no longer hold.
+    warnings: list[Warning]
+
+
+def quantize(
+    mapping: Mapping, params: ModelParams, frames: Sequence[Frame], progress: Progress = silent
+) -> Quantized:
+    """Quantize a dispatched float mapping, with ranges from `frames`. Neither is changed."""
+    options = mapping.provenance.options
+    precision = Precision(weight_bits=options.quantize_bits, activation_bits=options.quantize_bits)
+    precision.MergeFrom(mapping.chip.precision)
+    record = Quantization(
+        weight_bits=precision.weight_bits,
+        activation_bits=precision.activation_bits,
+        method=options.calibration_method,
+        source=quant_pb2.CALIBRATION_SOURCE_RANDOM
+        if options.random_calibration
+        else quant_pb2.CALIBRATION_SOURCE_DATA,
+        samples=len(frames),
+        data_sha256=frames_digest(frames),
+    )
+    seen = Statistics(mapping, params, frames, progress)
+    declared = Declared(mapping, params, precision.activation_bits)
+    quantizer = _Quantizer(mapping, params, seen, declared, precision)
+    device = quantizer.device
+    for layer in device.operators:
+        quantizer.add_layer(layer)
+        progress("rounding weights", layer.id + 1, len(device.operators))
+    warnings = [
+        *notices.of_earlier_stages(mapping.warnings, device, declared),
+        *notices.of_calibration(record, device, seen),
+        *notices.of_accumulator(quantizer.coarsened, precision),
+    ]
+    kept = params.keeping(_host_params(mapping))
+    return Quantized(device, kept.updated(quantizer.integers), record, warnings)
+
+
+def _host_params(mapping: Mapping) -> list[str]:
+    """Return the names by which the host may read a param."""
+    operators = [entry.op for entry in mapping.host_graph.operators]
+    names = names_read(operators, mapping.origin_graph.outputs)
+    names += [item.param for op in nested_operators(operators) for item in op.attributes]
+    return names + [bridge.view.tensor.name for bridge in mapping.device_graph.bridges]
+
+
+class _Quantizer:
+    def __init__(
+        self,
+        mapping: Mapping,
+        params: ModelParams,
+        seen: Statistics,
+        declared: Declared,
+        precision: Precision,
+    ) -> None:
+        self.device = DeviceGraph()
+        self.device.CopyFrom(mapping.device_graph)
+        self.integers: dict[str, Array] = {}
+        self.coarsened: list[str] = []
+        self._params, self._seen, self._declared = params, seen, declared
+        self._precision, self._method = precision, mapping.provenance.options.calibration_method
+        self._grids: dict[Source, Grid] = {}
+        origin = mapping.origin_graph
+        tensors = *origin.inputs, *origin.tensors, *origin.constants
+        self._taken = {*params, *(info.name for info in tensors)}
+        self._taken.update(bridge.view.tensor.name for bridge in self.device.bridges)
+        # The bridges to the host, each with its box: by layer, and by the tensor that they fill.
+        self._exports: dict[int, list[tuple[Bridge, Box]]] = defaultdict(list)
+        self._fillers: dict[str, list[tuple[Bridge, Box]]] = defaultdict(list)
+        for output in self.device.outputs:
+            bridge = self.device.bridges[output.bridge]
+            self._exports[output.box.layer].append((bridge, output.box))
+            self._fillers[bridge.view.tensor.name].append((bridge, output.box))
+
+    def add_layer(self, layer: DeviceOperator) -> None:
+        config, precision, seen = layer.config, self._precision, self._seen.layers[layer.id]
+        inputs = self._channels(layer.inputs)
+        if copies(layer, self._params):
+            copied, weights = inputs.as_grid(), copying_weights(inputs, precision)
+        else:
+            own = self._declared.weight_scales(layer)
+            copied = None
+            weights = quantize_weights(layer, self._params, inputs, seen, precision, own)
+        if weights.coarsened:
+            self.coarsened.append(layer.name)
+        grids = choose_grids(layer, copied, seen, self._declared, precision, self._method)
+        self._grids["layer", layer.id] = grids.outputs
+
+        config.conv.weights = self._store(f"{layer.name}/int_weights", weights.integers)
+        if weights.bias is not None:
+            config.bias = self._store(f"{layer.name}/int_bias", weights.bias)
+        self._set_arithmetic(layer, weights.grid.scales, grids)
+        sum_bits = max(~grids.sums.least, grids.sums.most, 1).bit_length() + 1
+        config.conv_quant_config.CopyFrom(Grid.of(*weights.grid).to_message(precision.weight_bits))
+        config.sum_quant_config.CopyFrom(grids.sums.to_message(sum_bits))
+        config.act_quant_config.CopyFrom(grids.outputs.to_message(precision.activation_bits))
+        for bridge, box in self._exports[layer.id]:
+            self._set_bridge(bridge, self._channels([box]).as_grid())
+
+    def _set_arithmetic(self, layer: DeviceOperator, steps: Array, grids: LayerGrids) -> None:
+        tqc, (sums, table, activated, outputs) = layer.tqc, grids
+        added = self._channels(layer.addends).scales / sums.scales if layer.addends else None
+        set_rescales(tqc, steps / sums.scales, added)
+        tqc.sum_min, tqc.sum_max = sums.least, sums.most
+        tqc.output_min, tqc.output_max = outputs.least, outputs.most
+        if table is not None:
+            tqc.table.param = self._store(f"{layer.name}/table", table)
+        if averages(layer.config):
+            factor = float(activated.scales[0] / outputs.scales[0])
+            peak = max(-activated.least, activated.most, 128)
+            set_average_rescales(tqc, layer.config.pool, factor, peak)
+
+    def _channels(self, boxes: Iterable[Box]) -> Channels:
+        return Channels.join((self._grid(b), b.channels.first, b.channels.end) for b in boxes)
+
+    def _grid(self, box: Box) -> Grid:
+        source = source_of(box)
+        if source not in self._grids:
+            bridge = self.device.bridges[box.bridge]
+            self._grids[source] = grid = (
+                self._held_grid(bridge)
+                or self._declared.of_bridge(bridge)
+                or calibrated(
+                    self._seen.bridges[bridge.id], self._precision.activation_bits, self._method
+                )
+            )
+            self._set_bridge(bridge, grid)
+        return self._grids[source]
+
+    def _held_grid(self, bridge: Bridge) -> Grid | None:
+        """Return the grid of a tensor that the host has from the device, and sends back as is."""
+        fillers = self._fillers[bridge.view.tensor.name]
+        if not fillers:
+            return None
+        fillers.sort(key=lambda filler: filler[0].channels.first)
+        whole = self._channels(box for _, box in fillers).as_grid()
+        if not whole.uniform and fillers[0][0].view != bridge.view:
+            return None  # seen another way, its channels mix the scales
+        return Channels.join([(whole, bridge.channels.first, bridge.channels.end)]).as_grid()
+
+    def _set_bridge(self, bridge: Bridge, grid: Grid) -> None:
+        bridge.quant.CopyFrom(grid.to_message(self._precision.activation_bits))
+
+    def _store(self, wish: str, array: Array) -> str:
+        name, number = wish, 0
+        while name in self._taken:
+            # Counting on from the params stored so far keeps many equal names from taking long.
+            number = max(number + 1, len(self.integers))
+            name = f"{wish}_{number}"
+        self._taken.add(name)
+        self.integers[name] = array
+        return name

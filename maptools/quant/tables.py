@@ -1,0 +1,72 @@
+"""Activations as lookup tables, and the range of sums that a table covers."""
+
+import numpy as np
+
+from maptools.core.activations import activate
+from maptools.core.limits import MAX_TENSOR_ELEMENTS, check_limit
+from maptools.core.tensors import Array
+from maptools.quant.grids import Grid
+from maptools.quant.histogram import Histogram
+from maptools.v1.operator_pb2 import Activation
+
+# Multiples of the largest sum seen that a table may reach, widest first.
+_REACHES = 2 ** -np.linspace(-1, 6, 29)
+# Other data reaches further, so a wider table is worth this much more error.
+_TOLERANCE = 1.02
+_PROBES = 1025
+_SLOPES_TRIED = 8
+
+
+def make_table(act: Activation, sums: Grid, results: Grid) -> Array:
+    """Return [1 or channels, entries]: the integer result for each integer sum."""
+    rows = max(len(act.slopes), len(sums.scales))
+    entries = sums.most - sums.least + 1
+    check_limit("the size of an activation table", rows * entries, MAX_TENSOR_ELEMENTS)
+    values = np.arange(sums.least, sums.most + 1)[:, None] * sums.scales
+    table = results.levels(activate(act, values)).astype(np.int8).T
+    return table[:1] if (table == table[0]).all() else table
+
+
+def table_sums(act: Activation, seen: Histogram, results: Grid, bits: int) -> Grid:
+    """Return the grid of 2^bits sums with which the table errs least on the sums seen."""
+    act = _with_few_slopes(act)
+    low, high = _sloping_part(act, results, _REACHES[0] * (seen.peak or float(results.scales[0])))
+    reach = max(-low, high)
+    values = seen.centres()[:, None]
+    wanted = activate(act, values)
+    grids, errors = [], []
+    for share in _REACHES / _REACHES[0]:
+        grid = _spanning(max(low, -share * reach), min(high, share * reach), 1 << bits)
+        found = results.levels(activate(act, grid.levels(values) * grid.scales)) * results.scales
+        grids.append(grid)
+        errors.append((np.square(found - wanted) * seen.counts[:, None]).sum())
+    bearable = min(errors) * _TOLERANCE
+    return next(grid for grid, error in zip(grids, errors, strict=True) if error <= bearable)
+
+
+def _with_few_slopes(act: Activation) -> Activation:
+    if len(act.slopes) <= _SLOPES_TRIED:
+        return act
+    slopes = sorted(act.slopes, key=abs)
+    picks = np.linspace(0, len(slopes) - 1, _SLOPES_TRIED).round().astype(int)
+    return Activation(mode=act.mode, slopes=[slopes[pick] for pick in picks])
+
+
+def _sloping_part(act: Activation, results: Grid, reach: float) -> tuple[float, float]:
+    """Return the sums within `reach`, 0 among them, beyond which the result stays the same."""
+    # Dense near 0, so that a far outlier cannot make the probes step over a dip.
+    distances = reach * 2 ** -np.linspace(0, 32, _PROBES)
+    bounds = []
+    for sign in (-1, 1):
+        levels = results.levels(activate(act, sign * np.append(distances, 0)[:, None]))
+        changed = np.flatnonzero((levels != levels[0]).any(axis=1))
+        bounds.append(sign * float(distances[changed[0] - 1]) if changed.size else 0.0)
+    return (bounds[0], bounds[1]) if any(bounds) else (-reach, reach)
+
+
+def _spanning(low: float, high: float, entries: int) -> Grid:
+    """Return the finest grid that has 0 on it and reaches both `low` and `high`."""
+    below = round(-low / (high - low) * (entries - 1))
+    below = min(max(below, int(low < 0)), entries - 1 - int(high > 0))
+    above = entries - 1 - below
+    return Grid.of(max(-low / max(below, 1), high / max(above, 1)), -below, above)

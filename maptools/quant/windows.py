@@ -1,0 +1,74 @@
+"""Where the windows of a Conv or a Pool lie. Images are [images, channels, height, width]."""
+
+from functools import reduce
+
+import numpy as np
+
+from maptools.core.tensors import Array
+from maptools.v1.geometry_pb2 import Extent, Padding
+from maptools.v1.operator_pb2 import POOL_MODE_AVERAGE, Convolution, OperatorConfig, Pooling
+
+
+def side(extent: Extent, axis: int) -> int:
+    return (extent.height, extent.width)[axis]
+
+
+def ends(pads: Padding, axis: int) -> tuple[int, int]:
+    return ((pads.top, pads.bottom), (pads.left, pads.right))[axis]
+
+
+def averages(config: OperatorConfig) -> bool:
+    return config.pool.mode == POOL_MODE_AVERAGE
+
+
+def counted_sides(pool: Pooling, axis: int) -> Array:
+    """Return how many pixels along one axis each window of an average counts."""
+    starts = np.arange(side(pool.output_size, axis)) * side(pool.strides, axis)
+    starts -= ends(pool.pads, axis)[0]
+    before, after = ends(pool.counted_pads, axis)
+    stops = np.minimum(starts + side(pool.kernel_size, axis), side(pool.input_size, axis) + after)
+    counts: Array = stops - np.maximum(starts, -before)
+    return counts
+
+
+def pooled(pool: Pooling, images: Array) -> Array:
+    average = pool.mode == POOL_MODE_AVERAGE
+    for axis in (0, 1):
+        pads = [(0, 0)] * 4
+        pads[2 + axis] = ends(pool.pads, axis)
+        padded = np.pad(images, pads, constant_values=0 if average else -np.inf)
+        stride = side(pool.strides, axis)
+        span = (side(pool.output_size, axis) - 1) * stride + 1
+        before = (slice(None),) * (2 + axis)
+        taps = range(side(pool.kernel_size, axis))
+        parts = (padded[*before, tap : tap + span : stride] for tap in taps)
+        images = reduce(np.add if average else np.maximum, parts)
+    if average:
+        return images / np.outer(counted_sides(pool, 0), counted_sides(pool, 1)).astype(np.float32)
+    return images
+
+
+def spread(conv: Convolution, images: Array) -> Array:
+    """Put the zeros of `input_dilation` between the pixels."""
+    down, across = conv.input_dilation.height, conv.input_dilation.width
+    if down == across == 1:
+        return images
+    height, width = (images.shape[2] - 1) * down + 1, (images.shape[3] - 1) * across + 1
+    result = np.zeros((*images.shape[:2], height, width), images.dtype)
+    result[:, :, ::down, ::across] = images
+    return result
+
+
+def window_means(conv: Convolution, image: Array) -> Array:
+    """Return [channels, kernel height, kernel width]: the mean of what each weight meets."""
+    for axis in (0, 1):
+        gap, stride = side(conv.input_dilation, axis), side(conv.strides, axis)
+        outputs = side(conv.output_size, axis)
+        places = np.arange(side(conv.input_size, axis)) * gap + ends(conv.pads, axis)[0]
+        sums = []
+        for tap in range(side(conv.kernel_size, axis)):
+            output, rest = np.divmod(places - tap * side(conv.dilation, axis), stride)
+            met = (rest == 0) & (output >= 0) & (output < outputs)
+            sums.append(image.compress(met, 1 + axis).sum(1 + axis, np.float64))
+        image = np.stack(sums, 1 + axis) / outputs
+    return image
