@@ -1,8 +1,10 @@
 """Running operators in onnxruntime. Importing this module imports onnx and onnxruntime."""
 
+import copy
 import math
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -51,12 +53,8 @@ class OnnxRunner:
         untyped = [TensorInfo(name=name) for name in self._outputs]
         model = export_operators(operators, [*self._inputs.values(), *fed], untyped, params)
         _check_sizes(model)
-        # Sizes are kept from onnxruntime, whose inference can contradict its own kernels.
-        for value in model.graph.input:
-            for dim in value.type.tensor_type.shape.dim:
-                dim.Clear()
         try:
-            self._session = open_session(model, threads) if self._outputs else None
+            self._session = open_session(model, threads, hide_sizes=True) if self._outputs else None
         except Exception as error:
             raise ArtifactError(f"onnxruntime refuses the operators: {explain(error)}") from error
 
@@ -85,8 +83,15 @@ class OnnxRunner:
         return results
 
 
-def open_session(model: onnx.ModelProto, threads: int | None = None) -> Any:
-    """Return a quiet, unoptimized CPU session. Raises whatever onnxruntime raises."""
+def open_session(model: onnx.ModelProto, threads: int | None, hide_sizes: bool = False) -> Any:
+    """Return a quiet, unoptimized CPU session. Raises whatever onnxruntime raises.
+
+    From the sizes of images onnxruntime infers shapes that its own pools can contradict. With
+    `hide_sizes` it sees only their rank, unless an operator cannot be loaded that way.
+    """
+    if hide_sizes:
+        with suppress(Exception):
+            return open_session(_without_image_sizes(model), threads)
     options = ort.SessionOptions()
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = _FATAL_ONLY
@@ -117,6 +122,15 @@ def weights_to_feed(params: Mapping[str, Array], names: Iterable[str]) -> dict[s
 def explain(error: Exception) -> str:
     """Return onnxruntime's message on one line, without its C++ internals."""
     return _NOISE.sub("", " ".join(str(error).split())[:4000])[:600].rstrip(". ")
+
+
+def _without_image_sizes(model: onnx.ModelProto) -> onnx.ModelProto:
+    result = copy.deepcopy(model)
+    for value in result.graph.input:
+        dims = value.type.tensor_type.shape.dim
+        for dim in dims if len(dims) >= 3 else ():
+            dim.Clear()
+    return result
 
 
 def _check_sizes(model: onnx.ModelProto) -> None:

@@ -9,9 +9,11 @@ from onnx import helper
 
 from maptools.core.errors import ModelError
 from maptools.core.tensors import Array, static_shape
+from maptools.frontend.effort import element_count, is_quick
 from maptools.frontend.operators import attribute, kind, operand, reads
 from maptools.frontend.plain import check_reshape, check_window, is_plain, may_be_misinferred
 from maptools.frontend.probe import SMALL, Probe, evaluate_in_numpy, infer
+from maptools.frontend.thin import Thin, thin
 from maptools.frontend.values import STORABLE_TYPES, Shape, array_info, check_shape, make_info
 from maptools.v1.onnx_operator_pb2 import Operator
 from maptools.v1.tensor_pb2 import (
@@ -24,9 +26,8 @@ from maptools.v1.tensor_pb2 import (
     TensorInfo,
 )
 
-# An operator beyond these is not run during import.
+# An operator with more elements is not run during import.
 _MAX_ELEMENTS = 2**26
-_MAX_MULTIPLY_ADDS = 2**31
 # Folding may make this many bytes, plus a multiple of the model's own constants (int4 weights
 # grow eightfold).
 _FOLDING_BYTES, _FOLDING_GROWTH = 2**27, 16
@@ -135,6 +136,15 @@ class Examiner:
                 return [Finding(info) for info in inferred]
             if not self._is_constant(op) and self._is_plain(op, operands, inferred[0]):
                 return [Finding(inferred[0])]
+        if not self._is_constant(op) and (small := thin(op, self.infos, self.constants)):
+            return _widened(small)
+        if kind(op) == "Range" and self._is_constant(op):
+            # onnxruntime's kernel takes vectors of one element, though its inference does not.
+            scalars = Examiner({name: self.constants[name].squeeze() for name in reads(op)}, [])
+            scalars._allowance = self._allowance
+            findings = scalars._ask_onnxruntime(op, infer(op, scalars.infos, scalars.constants))
+            if findings[0].value is not None:
+                return self._folded([findings[0].value])
         return self._ask_onnxruntime(op, inferred)
 
     def _ask_onnxruntime(self, op: Operator, inferred: list[TensorInfo] | None) -> list[Finding]:
@@ -185,8 +195,8 @@ class Examiner:
     def _can_fold(self, op: Operator, results: Sequence[TensorInfo]) -> bool:
         if any(info.containers or info.data_type == DATA_TYPE_STRING for info in results):
             return False
-        size = sum(_count(info) * _dtype(info).itemsize for info in results)
-        return size <= self._allowance and self._work(op, results) <= _MAX_MULTIPLY_ADDS
+        size = sum(element_count(info) * _dtype(info).itemsize for info in results)
+        return size <= self._allowance and is_quick(op, self.infos, results)
 
     def _folded(self, values: Sequence[Array]) -> list[Finding]:
         self._allowance -= sum(value.nbytes for value in values)
@@ -219,28 +229,8 @@ class Examiner:
             if any(math.prod(s.ravel()[:8].tolist()) > _MAX_ELEMENTS for s in sizes if s.size > 2):
                 return False
         held = sum(math.prod(s) for info in variables for s in self.items.get(info.name, ()))
-        size = max(held + sum(map(_count, variables)), sum(map(_count, results)))
-        return size <= _MAX_ELEMENTS and self._work(op, results) <= _MAX_MULTIPLY_ADDS
-
-    def _work(self, op: Operator, results: Sequence[TensorInfo]) -> float:
-        """Estimate the multiply-adds of the operators that do many for each element."""
-        counts = [_count(self.infos[name]) for name in reads(op)]
-        produced = sum(map(_count, results))
-        if "Pool" in op.op_type:
-            kernel = attribute(op, "kernel_shape")
-            sides = (
-                [side for side in kernel if isinstance(side, int)]
-                if isinstance(kernel, list)
-                else []
-            )
-            return float(produced * math.prod(sides[:8]))
-        if "Conv" in op.op_type and len(counts) > 1:
-            weights = max((self.infos[name] for name in reads(op)[1:]), key=_count)
-            window = math.prod(weights.shape.sizes[1:])
-            return float(window * (counts[0] if "Transpose" in op.op_type else produced))
-        if any(word in op.op_type for word in ("MatMul", "Gemm", "Einsum")) and len(counts) > 1:
-            return math.sqrt(produced * math.prod(sorted(counts)[-2:]))
-        return 0.0
+        size = max(held + sum(map(element_count, variables)), sum(map(element_count, results)))
+        return size <= _MAX_ELEMENTS and is_quick(op, self.infos, results)
 
     def _sample(self, op: Operator, info: TensorInfo) -> Any:
         def filled(shape: Sequence[int]) -> Array:
@@ -251,6 +241,15 @@ class Examiner:
         if info.containers:
             return list(map(filled, self.items[info.name]))
         return filled(tuple(info.shape.sizes))
+
+
+def _widened(small: Thin) -> list[Finding]:
+    known = Examiner(small.constants, [small.image])
+    findings = known._ask_onnxruntime(small.op, infer(small.op, known.infos, known.constants))
+    for found in findings:
+        if found.info.shape.sizes:
+            found.info.shape.sizes[:2] = small.leading
+    return findings
 
 
 def measure(op: Operator, shape: Sequence[int]) -> Array:
@@ -268,10 +267,6 @@ def _observed(expected: TensorInfo, value: Any) -> Finding:
     if isinstance(value, list):
         return Finding(expected, items=tuple(item.shape for item in value))
     return Finding(make_info("", expected.data_type, None if value is None else value.shape))
-
-
-def _count(info: TensorInfo) -> int:
-    return math.prod(map(abs, info.shape.sizes))
 
 
 def _dtype(info: TensorInfo) -> np.dtype[Any]:

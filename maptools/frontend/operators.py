@@ -66,6 +66,10 @@ def reads(op: Operator) -> list[str]:
     return [name for name in (*op.inputs, *op.captures) if name]
 
 
+def has_subgraph(op: Operator) -> bool:
+    return any(entry.HasField("graph") for entry in op.attributes)
+
+
 def in_order(operators: Sequence[Operator]) -> list[Operator]:
     """Put producers before consumers, and otherwise keep the order."""
     producers = {name: index for index, op in enumerate(operators) for name in op.outputs if name}

@@ -10,7 +10,7 @@ from onnx import helper, numpy_helper
 
 from maptools.core.onnx_export import export_operators, to_node, to_type
 from maptools.core.tensors import Array
-from maptools.frontend.operators import reads, refusal
+from maptools.frontend.operators import has_subgraph, reads, refusal
 from maptools.frontend.values import array_info, make_info, read_type
 from maptools.v1.onnx_operator_pb2 import Operator
 from maptools.v1.tensor_pb2 import CONTAINER_OPTIONAL, CONTAINER_SEQUENCE, TensorInfo
@@ -71,7 +71,8 @@ class Probe:
         outputs = [TensorInfo(name=name) for name in op.outputs if name]
         model = export_operators([op], inputs, outputs, constants)
         try:
-            self._session = open_session(model, threads=1)
+            # A body that is never entered need not fit the sizes.
+            self._session = open_session(model, threads=1, hide_sizes=has_subgraph(op))
         except Exception as error:
             raise self._refusal(error) from error
 

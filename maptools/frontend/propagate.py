@@ -4,8 +4,17 @@ import math
 from collections.abc import Iterable, Sequence
 
 from maptools.core.errors import ModelError
+from maptools.core.onnx_export import nested_operators
 from maptools.frontend.examine import Examiner, Finding
-from maptools.frontend.operators import attribute, kind, operand, reads, refusal
+from maptools.frontend.operators import (
+    attribute,
+    has_subgraph,
+    kind,
+    needed_for,
+    operand,
+    reads,
+    refusal,
+)
 from maptools.frontend.probe import Probe
 from maptools.frontend.values import check_shape, make_info, renamed
 from maptools.v1.onnx_operator_pb2 import Attribute, Operator, Subgraph
@@ -27,8 +36,7 @@ class Propagation:
             self._inline(op, branch)
         else:
             op = self._simplified(op)
-            has_body = any(entry.HasField("graph") for entry in op.attributes)
-            findings = self._control_flow(op) if has_body else self.known.examine(op)
+            findings = self._control_flow(op) if has_subgraph(op) else self.known.examine(op)
             self._record(filter(None, op.outputs), findings)
             if findings[0].value is None:
                 self.kept.append(op)
@@ -63,14 +71,15 @@ class Propagation:
         return branch if fits and not branch.inputs else None
 
     def _inline(self, op: Operator, branch: Subgraph) -> None:
-        for inner in branch.operators:
+        # Each output of a subgraph has a producer of its own there, which can take the If's name.
+        names = {
+            info.name: name for info, name in zip(branch.outputs, op.outputs, strict=True) if name
+        }
+        for inner in nested_operators(branch.operators):
+            for field in (inner.inputs, inner.outputs, inner.captures):
+                field[:] = [names.get(name, name) for name in field]
+        for inner in needed_for(names.values(), branch.operators):
             self.take(inner)
-        for result, name in zip(branch.outputs, op.outputs, strict=True):
-            if name:
-                copy = Operator(name=op.name, op_type="Identity", opset=op.opset)
-                copy.inputs.append(result.name)
-                copy.outputs.append(name)
-                self.take(copy)
 
     def _control_flow(self, op: Operator) -> list[Finding]:
         """Take the outputs' types from onnxruntime, and their shapes from the bodies."""
@@ -78,7 +87,7 @@ class Propagation:
         if kind(op) == "If" and math.prod(known.shape(operand(op, 0)) or ()) != 1:
             raise refusal(op, "its condition is not a single value")
         names = [name for name in dict.fromkeys(reads(op)) if name not in known.constants]
-        variables = [_without_sizes(known.infos[name]) for name in names]
+        variables = [known.infos[name] for name in names]
         results = Probe(op, variables, known.constants).declared()
         rule = {"If": self._if, "Loop": self._loop, "Scan": self._scan}.get(kind(op))
         try:
@@ -166,11 +175,6 @@ class Propagation:
 
 def _sizes(info: TensorInfo) -> _Sizes:
     return list(info.shape.sizes) if info.HasField("shape") else None
-
-
-def _without_sizes(info: TensorInfo) -> TensorInfo:
-    sizes = _sizes(info)
-    return info if sizes is None else make_info(info.name, info.data_type, [-1] * len(sizes))
 
 
 def _common(first: _Sizes, second: _Sizes) -> _Sizes:
