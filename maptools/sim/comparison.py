@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from maptools.core.artifact import Artifact
+from maptools.core.data import calibration_frames
 from maptools.core.errors import DataError
 from maptools.core.feeds import Feeds, Frame, check_feeds
 from maptools.core.files import StrPath
 from maptools.core.progress import Progress, silent
 from maptools.core.stages import require_stage
-from maptools.core.tensors import Array, numpy_dtype
-from maptools.sim.checks import require_size
+from maptools.core.tensors import Array
 from maptools.sim.engine import Engine
 from maptools.sim.probe import Probe
 from maptools.sim.rounding import QuantizedProbe, declared_steps, rms
@@ -108,22 +108,13 @@ def _seeded_frame(deployment: Deployment, reference: "Reference") -> Frame:
         for bridge in deployment.bridges
         if bridge.quant.scales
     }
-    generator = np.random.default_rng(0)
-    noise = {}
-    for info in deployment.inputs:
-        dtype, shape = numpy_dtype(info.data_type), tuple(info.shape.sizes)
-        require_size((max(size, 1) for size in shape), f"input {info.name!r}", "one frame")
-        shape = tuple(max(size, 0) for size in shape)
-        if dtype.kind == "f":
-            spread = ranges.get(info.name, 4) / 4
-            noise[info.name] = np.array(generator.standard_normal(shape) * spread, dtype)
-        else:
-            # Bytes are pixels; wider integers may be indexes.
-            end = 128 if dtype in (np.int8, np.uint8) else 2
-            noise[info.name] = generator.integers(0, end, shape).astype(
-                str if dtype.hasobject else dtype
-            )
-    positive = {name: np.asarray(abs(x)) if x.dtype.kind == "f" else x for name, x in noise.items()}
+    noise = calibration_frames(deployment.inputs, None)[0]
+    positive = dict(noise)
+    for name, values in noise.items():
+        if values.dtype.kind == "f":
+            # An input that is quantized on entry should use its range, and stay inside it.
+            noise[name] = values * (ranges.get(name, 4) / 4)
+            positive[name] = np.abs(noise[name])
     for feeds in (noise, positive):
         [frame] = check_feeds(deployment.inputs, feeds)
         if all(_finite(values).all() for values in reference.run(frame).values()):

@@ -97,7 +97,8 @@ class QuantizedProbe(Probe):
         energies, inherited = [], []
         for box in op.inputs:
             energy = np.square(self.values(box), dtype=np.float32).mean(axis=(0, 1, 2))
-            energies.append(energy)
+            # A bias makes up for rounded weights at the mean of the calibration data, not of these.
+            energies.append(energy + (self.quant(box).max / _MARGIN) ** 2)
             inherited.append(
                 np.outer(carried[_source(box)], np.ones_like(energy) / self.scales(box))
             )

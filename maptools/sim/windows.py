@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import numpy.typing as npt
-from numpy.lib.stride_tricks import as_strided
 
 from maptools.core.tensors import Array
 from maptools.sim.checks import Shape, padded_size, require, require_size, require_windows, sides
@@ -71,14 +70,14 @@ class Windows:
     def slide(self, streams: Sequence[Array], dtype: npt.DTypeLike) -> Array:
         """Return a view [images, height, width, ...] of each output pixel's window."""
         padded = self._pad(streams, dtype)
-        image, line, pixel, value = padded.strides
-        strides = self._conv.strides
-        return as_strided(
-            padded,
-            (len(padded), *self.output_size, max(end for _, end in self._spans)),
-            (image, line * strides.height, pixel * strides.width, value),
-            writeable=False,
-        )
+        # Not padded.strides, which can be anything on an axis of size 1.
+        pixel = padded.itemsize * self._depth
+        line = pixel * self._padded[1]
+        step = self._conv.strides
+        strides = line * self._padded[0], line * step.height, pixel * step.width, padded.itemsize
+        shape = len(padded), *self.output_size, max(end for _, end in self._spans)
+        # Unlike as_strided, this checks that the view stays inside the buffer.
+        return np.ndarray(shape, padded.dtype, padded, strides=strides)
 
     def unroll(self, windows: Array, pixels: tuple[Any, ...]) -> Array:
         """Return [pixels, rows]: what the rows hold at some pixels of what `slide` gave."""
