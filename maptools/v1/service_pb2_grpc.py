@@ -236,7 +236,9 @@ class MaptoolsServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def WatchJob(self, request, context):
-        """The job as it stands, and again at each change; a slow reader may miss some progress.
+        """The job as it stands, again at each change, and every two seconds while it is queued.
+        A slow reader may miss some progress.
+
         After the message with a final state, the call ends: with OK if the job succeeded, and
         otherwise with the job's error as its status. Leaving does not cancel the job.
         """

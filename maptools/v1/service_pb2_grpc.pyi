@@ -85,7 +85,9 @@ class MaptoolsServiceStub:
     ListJobs: _grpc.UnaryUnaryMultiCallable[_service_pb2.ListJobsRequest, _service_pb2.ListJobsResponse]
     """Jobs, newest first."""
     WatchJob: _grpc.UnaryStreamMultiCallable[_service_pb2.WatchJobRequest, _service_pb2.WatchJobResponse]
-    """The job as it stands, and again at each change; a slow reader may miss some progress.
+    """The job as it stands, again at each change, and every two seconds while it is queued.
+    A slow reader may miss some progress.
+
     After the message with a final state, the call ends: with OK if the job succeeded, and
     otherwise with the job's error as its status. Leaving does not cancel the job.
     """
@@ -163,7 +165,9 @@ class MaptoolsServiceAsyncStub(MaptoolsServiceStub):
     ListJobs: _aio.UnaryUnaryMultiCallable[_service_pb2.ListJobsRequest, _service_pb2.ListJobsResponse]  # type: ignore[assignment]
     """Jobs, newest first."""
     WatchJob: _aio.UnaryStreamMultiCallable[_service_pb2.WatchJobRequest, _service_pb2.WatchJobResponse]  # type: ignore[assignment]
-    """The job as it stands, and again at each change; a slow reader may miss some progress.
+    """The job as it stands, again at each change, and every two seconds while it is queued.
+    A slow reader may miss some progress.
+
     After the message with a final state, the call ends: with OK if the job succeeded, and
     otherwise with the job's error as its status. Leaving does not cancel the job.
     """
@@ -298,7 +302,9 @@ class MaptoolsServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _service_pb2.WatchJobRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_service_pb2.WatchJobResponse], _abc.AsyncIterator[_service_pb2.WatchJobResponse]]:
-        """The job as it stands, and again at each change; a slow reader may miss some progress.
+        """The job as it stands, again at each change, and every two seconds while it is queued.
+        A slow reader may miss some progress.
+
         After the message with a final state, the call ends: with OK if the job succeeded, and
         otherwise with the job's error as its status. Leaving does not cancel the job.
         """

@@ -1,0 +1,114 @@
+"""`compile` and `run`, on a server."""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Unpack
+
+import grpc
+
+from maptools.client.calls import Calls
+from maptools.client.errors import ServiceError
+from maptools.core import Artifact, load
+from maptools.core.data import Samples, read_samples
+from maptools.core.feeds import Feeds
+from maptools.core.files import StrPath
+from maptools.core.options import CompileKeywords, compile_settings
+from maptools.core.progress import Progress, silent
+from maptools.core.storage import is_artifact_file
+from maptools.core.tensors import Array
+from maptools.v1.blob_pb2 import ArtifactRef
+from maptools.v1.job_pb2 import CompileSpec, Job, JobSpec, RunSpec
+from maptools.v1.options_pb2 import STAGE_IMPORT
+from maptools.v1.service_pb2 import CancelJobRequest, CreateJobRequest
+from maptools.v1.tensor_pb2 import TensorInfo
+
+_CANCEL_SECONDS = 5
+
+
+class Client(Calls):
+    """A connection to a maptools-server.
+
+    `compile` and `run` give the results, progress and errors of `maptools.compile` and
+    `maptools.run`. Interrupting one, or raising from its `progress`, cancels the job that it made.
+    """
+
+    def compile(
+        self,
+        source: StrPath | Artifact,
+        calibration: Samples | None = None,
+        *,
+        progress: Progress = silent,
+        **keywords: Unpack[CompileKeywords],
+    ) -> Artifact:
+        """Compile an ONNX file, or go on from an artifact or its file, and verify the result."""
+        settings = compile_settings(**keywords)
+        if not isinstance(source, Artifact) and is_artifact_file(source):
+            source = load(source)
+
+        def upload() -> JobSpec:
+            spec = CompileSpec(settings=settings)
+            if isinstance(source, Artifact):
+                spec.artifact.CopyFrom(self.upload_artifact(source, progress))
+            else:
+                spec.model.CopyFrom(self.upload_model(source, progress))
+            samples = calibration
+            if isinstance(samples, str | os.PathLike) and Path(samples).is_dir():
+                samples = read_samples(samples, self._inputs_of(spec, progress))
+            if samples is not None:
+                spec.calibration.CopyFrom(self.upload_arrays(samples, progress))
+            return JobSpec(compile=spec)
+
+        return self.download_artifact(self._perform(upload, progress).compile.artifact, progress)
+
+    def run(
+        self,
+        artifact: Artifact | ArtifactRef,
+        inputs: Feeds,
+        analog: bool = False,
+        *,
+        progress: Progress = silent,
+    ) -> dict[str, Array]:
+        """Simulate the artifact. Return its outputs by name, for inputs by name or a lone array."""
+
+        def upload() -> JobSpec:
+            stored = artifact
+            if isinstance(stored, Artifact):
+                stored = self.upload_artifact(stored, progress)
+            arrays = self.upload_arrays(inputs, progress)
+            return JobSpec(run=RunSpec(artifact=stored, inputs=arrays, analog=analog))
+
+        outputs = self.download_arrays(self._perform(upload, progress).run.outputs, progress)
+        # An .npz file holds text at a fixed width; the simulator gives it as objects.
+        return {
+            name: array.astype(object) if array.dtype.kind == "U" else array
+            for name, array in outputs.items()
+        }
+
+    def _inputs_of(self, spec: CompileSpec, progress: Progress) -> list[TensorInfo]:
+        """Images are decoded here, and need the shapes that importing finds."""
+        artifact = spec.artifact
+        if spec.HasField("model"):
+            importing = CompileSpec(model=spec.model, settings=spec.settings)
+            importing.settings.stop_after = STAGE_IMPORT
+            artifact = self._perform(lambda: JobSpec(compile=importing), progress).compile.artifact
+        return list(self.get_mapping(artifact, "origin_graph").origin_graph.inputs)
+
+    def _perform(self, upload: Callable[[], JobSpec], progress: Progress) -> Job:
+        try:
+            answer = self._call(self._stub.CreateJob, CreateJobRequest(spec=upload()))
+        except ServiceError as error:
+            if error.reason != "BLOB_NOT_FOUND":
+                raise
+            # An early blob was collected while a later one went up.
+            answer = self._call(self._stub.CreateJob, CreateJobRequest(spec=upload()))
+        try:
+            return self.wait(answer.job.id, progress)
+        except BaseException:
+            # A job that was there before is someone else's to cancel.
+            if answer.created:
+                with suppress(grpc.RpcError):
+                    request = CancelJobRequest(id=answer.job.id)
+                    self._stub.CancelJob(request, _CANCEL_SECONDS, self._connection.metadata)
+            raise

@@ -1,0 +1,3 @@
+from maptools_server.main import main
+
+main()
