@@ -1,12 +1,23 @@
 """Composing the stages. Those that need onnx, onnxruntime or numba import them when they run."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from os import PathLike
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Unpack
 
-from maptools import deploy, noc, tiling
+from maptools import deploy, noc, sim, tiling
 from maptools.core import Artifact, DLEMethod, DREMethod, ModelParams, load
-from maptools.core.errors import OptionError
+from maptools.core.data import (
+    ImageOptions,
+    Samples,
+    calibration_frames,
+    frames_digest,
+    read_samples,
+)
+from maptools.core.errors import DataError, OptionError
+from maptools.core.feeds import Frame
 from maptools.core.files import StrPath
 from maptools.core.format import FORMAT_VERSION, features_used
 from maptools.core.limits import MAX_TILES
@@ -17,11 +28,9 @@ from maptools.core.stages import STAGE_FIELDS, clear_from, has_stage, require_st
 from maptools.core.storage import is_artifact_file
 from maptools.core.summary import summarize
 from maptools.v1.mapping_pb2 import Mapping
-from maptools.v1.options_pb2 import FC_TARGET_DEVICE, CompileSettings, Stage
+from maptools.v1.options_pb2 import FC_TARGET_DEVICE, CompileOptions, CompileSettings, Stage
 from maptools.verify import check
 from maptools.version import __version__
-
-Samples = Any
 
 _QUANTIZED_ONLY = (Stage.STAGE_QUANTIZE, Stage.STAGE_CALIBRATE)
 
@@ -30,14 +39,16 @@ def compile(
     source: StrPath | Artifact,
     *,
     calibration: Samples | None = None,
+    images: ImageOptions | None = None,
     progress: Progress = silent,
     **keywords: Unpack[CompileKeywords],
 ) -> Artifact:
     """Compile an ONNX file, or go on from an artifact or its file, and verify the result.
 
-    The keywords are the flags of `maptools compile`. `calibration` is arrays, or their file.
+    The keywords are the flags of `maptools compile`. `calibration` is arrays, their file, or a
+    folder of images, which `images` says how to read.
     """
-    return run_stages(source, compile_settings(**keywords), calibration, progress)
+    return run_stages(source, compile_settings(**keywords), calibration, progress, images=images)
 
 
 def run_stages(
@@ -46,6 +57,7 @@ def run_stages(
     calibration: Samples | None = None,
     progress: Progress = silent,
     max_tiles: int = MAX_TILES,
+    images: ImageOptions | None = None,
 ) -> Artifact:
     """`compile`, with its keywords as a message."""
     if not isinstance(source, Artifact) and is_artifact_file(source):
@@ -58,7 +70,7 @@ def run_stages(
         artifact.mapping.provenance.options.CopyFrom(resolve_options(settings))
     mapping = artifact.mapping
     stages = _stages_to_run(mapping, settings.stop_after, calibration is not None)
-    runner = _Runner(artifact, source, calibration, progress, max_tiles)
+    runner = _Runner(artifact, source, calibration, images, progress, max_tiles)
     for stage in stages:
         progress(stage_name(stage), 0, 1)
         _STAGES[stage](runner)
@@ -113,21 +125,39 @@ def _stages_to_run(mapping: Mapping, stop_after: int, has_data: bool) -> list[St
     return stages
 
 
+@dataclass
 class _Runner:
     """Each method runs one stage, and stores its result in the artifact."""
 
-    def __init__(
-        self,
-        artifact: Artifact,
-        source: StrPath | Artifact,
-        calibration: Samples | None,
-        progress: Progress,
-        max_tiles: int,
-    ) -> None:
-        self.artifact, self.mapping = artifact, artifact.mapping
-        self.options = artifact.mapping.provenance.options
-        self.source, self.calibration = source, calibration
-        self.progress, self.max_tiles = progress, max_tiles
+    artifact: Artifact
+    source: StrPath | Artifact
+    calibration: Samples | None
+    images: ImageOptions | None
+    progress: Progress
+    max_tiles: int
+
+    @property
+    def mapping(self) -> Mapping:
+        return self.artifact.mapping
+
+    @property
+    def options(self) -> CompileOptions:
+        return self.mapping.provenance.options
+
+    @cached_property
+    def frames(self) -> list[Frame]:
+        inputs, samples = self.mapping.origin_graph.inputs, self.calibration
+        if self.images and isinstance(samples, str | PathLike):
+            samples = read_samples(samples, inputs, self.images)
+        frames = calibration_frames(inputs, samples)
+        earlier = self.mapping.quantization.data_sha256
+        if earlier and earlier != frames_digest(frames):
+            raise DataError(
+                "this is not the data that the artifact was quantized with; give that data, "
+                "or compile from the ONNX file",
+                "calibration",
+            )
+        return frames
 
     def import_model(self) -> None:
         from maptools.frontend import import_model
@@ -146,6 +176,16 @@ class _Runner:
         self.mapping.host_graph.CopyFrom(host.message)
         self.mapping.device_graph.CopyFrom(device.message)
         self.artifact.params = device.params
+
+    def quantize(self) -> None:
+        from maptools.quant import quantize
+
+        quantized = quantize(self.mapping, self.artifact.params, self.frames, self.progress)
+        self.mapping.device_graph.CopyFrom(quantized.device_graph)
+        self.mapping.quantization.CopyFrom(quantized.quantization)
+        del self.mapping.warnings[:]
+        self.mapping.warnings.extend(quantized.warnings)
+        self.artifact.params = quantized.params
 
     def tile(self) -> None:
         mapping = self.mapping
@@ -174,12 +214,19 @@ class _Runner:
     def deploy(self) -> None:
         self.mapping.deployment.CopyFrom(deploy.deploy(self.mapping))
 
+    def calibrate(self) -> None:
+        deployment, record = sim.calibrate(self.artifact, self.frames, self.progress)
+        self.mapping.deployment.CopyFrom(deployment)
+        self.mapping.adc_calibration.CopyFrom(record)
+
 
 _STAGES: dict[Stage.ValueType, Callable[[_Runner], None]] = {
     Stage.STAGE_IMPORT: _Runner.import_model,
     Stage.STAGE_DISPATCH: _Runner.dispatch,
+    Stage.STAGE_QUANTIZE: _Runner.quantize,
     Stage.STAGE_TILE: _Runner.tile,
     Stage.STAGE_PLACE: _Runner.place,
     Stage.STAGE_ROUTE: _Runner.route,
     Stage.STAGE_DEPLOY: _Runner.deploy,
+    Stage.STAGE_CALIBRATE: _Runner.calibrate,
 }

@@ -6,8 +6,10 @@ from typing import Any
 import click
 
 from maptools.cli.arguments import FILE, Sizes, Word, refuse_overwriting
+from maptools.cli.data import image_options
 from maptools.cli.overview import print_overview
 from maptools.cli.terminal import print_warnings, printable, show_progress
+from maptools.core.data import ImageOptions
 from maptools.core.storage import is_artifact_file
 from maptools.pipeline import compile
 from maptools.v1.noc_pb2 import DLEMethod, DREMethod
@@ -59,13 +61,24 @@ def _input_shapes(ctx: click.Context, param: click.Parameter, given: tuple[str, 
     "--start-at", type=Word(Stage.DESCRIPTOR), metavar="STAGE", help="Run again from this stage."
 )
 @click.option("--stop-after", type=Word(Stage.DESCRIPTOR), help="Save a partial artifact.")
-def command(source: Path, output: Path, calibration: str | None, **keywords: Any) -> None:
+@image_options
+def command(
+    source: Path, output: Path, calibration: str | None, images: ImageOptions, **keywords: Any
+) -> None:
     """Compile a model, or go on from a partial artifact, and verify the result."""
     if not is_artifact_file(source):
         refuse_overwriting(output, source)
-    samples = None
+    if calibration and calibration.lower() == "random":
+        calibration, keywords["random_calibration"] = None, True
+    elif calibration:
+        refuse_overwriting(output, Path(calibration))
+        keywords["random_calibration"] = False
+    if images != ImageOptions():
+        if not calibration:
+            raise click.UsageError("--image-size, --mean and --std need --calibration FOLDER")
+        keywords["images"] = images
     with show_progress() as progress:
-        artifact = compile(source, calibration=samples, progress=progress, **keywords)
+        artifact = compile(source, calibration=calibration, progress=progress, **keywords)
         progress("save", 0, 1)
         artifact.save(output)
     print_warnings(artifact.mapping)

@@ -10,9 +10,9 @@ from maptools.cli.arguments import FILE, Sizes
 from maptools.cli.overview import print_overview
 from maptools.cli.terminal import as_json, print_table, print_warnings
 from maptools.core import LogicalTile, load, to_dict
-from maptools.core.errors import ArtifactError
 from maptools.core.lookup import find_tile
 from maptools.v1.mapping_pb2 import Mapping
+from maptools.verbs import stored_summary
 
 
 @click.command()
@@ -21,15 +21,15 @@ from maptools.v1.mapping_pb2 import Mapping
 @click.option("--tile", type=Sizes(4), metavar="L,C,B,I", help="One tile's config and tables.")
 def command(artifact: Path, in_json: bool, tile: tuple[int, ...] | None) -> None:
     """Print the summary and what stayed on the host, or one tile."""
-    mapping = load(artifact, check_digest=False).mapping
+    opened = load(artifact, check_digest=False)
+    mapping = opened.mapping
     if tile:
         _print_tile(mapping, LogicalTile(*tile), in_json)
         return
-    if not mapping.HasField("summary"):
-        raise ArtifactError(f"{artifact} holds no summary; it was stripped for a runtime")
+    summary = stored_summary(opened)
     print_warnings(mapping)
     if in_json:
-        click.echo(json.dumps(as_json(mapping.summary), indent=2))
+        click.echo(json.dumps(as_json(summary), indent=2))
         return
     print_overview(mapping)
     if mapping.host_graph.operators:

@@ -75,6 +75,11 @@ def fill_message(message: Message, value: object, where: str = "") -> None:
             raise OptionError(f"the key {path!r} appears twice", path)
         seen.add(field.name)
         _set_field(message, field, given, path)
+    # In a pair such as x and y, one left out is a slip and not a 0.
+    if len(fields) == 2 and not any(field.has_presence for field in fields.values()):
+        for field in fields.values():
+            if field.name not in seen:
+                raise OptionError(f"{where}: {field.name} is missing", where)
 
 
 def _as_table(message: Message, value: object, where: str) -> Mapping[Any, Any]:

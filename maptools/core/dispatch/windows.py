@@ -74,10 +74,9 @@ def _explicit_pads(node: Node) -> Pads:
 
 
 def _split(total: int, larger_after: bool) -> tuple[int, int]:
-    # A stride longer than the window makes the total negative, and onnxruntime then crops,
-    # rounding toward zero.
-    before = math.trunc((total if larger_after else total + 1) / 2)
-    return before, total - before
+    smaller = max(total, 0) // 2
+    larger = max(total, 0) - smaller
+    return (smaller, larger) if larger_after else (larger, smaller)
 
 
 def _window_pads(node: Node, source: Form, spans: Pair, strides: Pair) -> Pads:
@@ -90,6 +89,10 @@ def _window_pads(node: Node, source: Form, spans: Pair, strides: Pair) -> Pads:
         (math.ceil(size / stride) - 1) * stride + span - size
         for size, span, stride in zip(_size(source), spans, strides, strict=True)
     ]
+    # A stride longer than the window leaves pixels over. ONNX does not say where the windows
+    # then start, and beyond these amounts onnxruntime and other runtimes disagree.
+    if min(totals) < (-2 if node.op.op_type == "Conv" else -1):
+        raise Declined("its automatic padding is negative, which runtimes read differently")
     return [_split(total, mode == "SAME_UPPER") for total in totals]
 
 
@@ -172,7 +175,7 @@ def conv_transpose(node: Node) -> Step:
         full, wanted = size + spans[axis] - 1, _size(result.form)[axis]
         crop = 0 if mode == "VALID" else crops[axis][0]
         if size_is_given:
-            crop = _split(max(full + extra[axis] - wanted, 0), mode == "SAME_UPPER")[0]
+            crop = _split(full + extra[axis] - wanted, mode == "SAME_UPPER")[0]
         pads.append((spans[axis] - 1 - crop, wanted + crop - size))
     flipped = weights.reshape(groups, inputs // groups, outputs, *kernel).swapaxes(1, 2)
     flipped = flipped.reshape(groups * outputs, inputs // groups, *kernel)[:, :, ::-1, ::-1]
@@ -258,9 +261,6 @@ def pool(node: Node) -> Step:
         raise Declined("tiles do not dilate a pool's window")
     kernel, strides = _pair(node.attribute("kernel_shape")), _pair(node.attribute("strides"))
     pads = _window_pads(node, source.form, kernel, strides)
-    if any(before < 0 for before, _ in pads):
-        raise Declined("its automatic padding is negative, which runtimes read differently")
-    pads = np.maximum(pads, 0).tolist()
     if not node.attribute("ceil_mode", 0):
         _check_output(_size(source.form), pads, kernel, strides, result.form)
     node.irrelevant("storage_order")  # it orders the indices, which only the host gives

@@ -1,0 +1,73 @@
+"""The commands that are a few calls into the library, as Python functions."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from maptools import sim
+from maptools.core import Artifact, load
+from maptools.core.errors import ArtifactError, OptionError, VerificationError
+from maptools.core.files import StrPath
+from maptools.core.npz import read_arrays
+from maptools.core.progress import Progress, silent
+from maptools.core.storage import TEXT_SUFFIXES
+from maptools.pipeline import compile
+from maptools.v1.evaluation_pb2 import Comparison, Evaluation
+from maptools.v1.summary_pb2 import Summary
+from maptools.verify import check
+
+_DEMO_DATA = Path(__file__).parent / "demo_data"
+# Small crossbars cut the small model into enough tiles to show merging and multicast.
+_DEMO_CROSSBAR = (64, 16)
+
+
+def verify(
+    artifact: Artifact | StrPath, against: StrPath | None = None, progress: Progress = silent
+) -> Comparison | None:
+    """Raise a VerificationError unless the artifact is sound.
+
+    With `against`, an ONNX file, it must also give onnxruntime's results; these are returned.
+    """
+    opened = artifact if isinstance(artifact, Artifact) else load(artifact)
+    check(opened)
+    if against is None:
+        return None
+    comparison = sim.compare(opened, against, progress=progress)
+    if not comparison.passed:
+        raise VerificationError(f"the artifact {comparison.message}")
+    return comparison
+
+
+def inspect(path: StrPath) -> Summary:
+    """Return an artifact's stored figures, without reading a weights file beside it."""
+    return stored_summary(load(path, check_digest=False))
+
+
+def stored_summary(artifact: Artifact) -> Summary:
+    if not artifact.mapping.HasField("summary"):
+        raise ArtifactError("the artifact holds no summary; it was stripped for a runtime")
+    return artifact.summary
+
+
+def convert(source: StrPath, target: StrPath) -> None:
+    """Write an artifact again as .pb, .json or .txtpb."""
+    if Path(target).suffix.lower() not in (".pb", *TEXT_SUFFIXES):
+        raise OptionError(f"cannot convert to {target}: its name must end in .pb, .json or .txtpb")
+    load(source).save(target)
+
+
+class Demo(NamedTuple):
+    artifact: Artifact
+    comparison: Comparison | None
+    evaluation: Evaluation
+    artifact_path: Path
+
+
+def demo(folder: StrPath, progress: Progress = silent) -> Demo:
+    """Compile the digits model that ships with Maptools, check it, and save the results."""
+    model, test = _DEMO_DATA / "digits.onnx", read_arrays(_DEMO_DATA / "test.npz")
+    artifact = compile(model, xbar=_DEMO_CROSSBAR, progress=progress)
+    comparison = verify(artifact, model, progress)
+    evaluation = sim.evaluate(artifact, test["x"], test["y"], progress=progress)
+    artifact_path = Path(folder, "digits.pb")
+    artifact.save(artifact_path)
+    return Demo(artifact, comparison, evaluation, artifact_path)

@@ -1,0 +1,142 @@
+"""Stopping after a stage, and going on from the saved artifact."""
+
+import shutil
+
+import pytest
+
+import maptools
+from maptools.core import DLEMethod, DREMethod, NNModelArch
+from maptools.core.errors import DataError, FitError, OptionError, VerificationError
+from maptools.core.stages import STAGE_FIELDS, stage_name
+from maptools.v1.options_pb2 import STAGE_PLACE, STAGE_ROUTE
+from tests.networks import DIGITS
+
+MODEL = DIGITS / "digits.onnx"
+OPTIONS = {"xbar": "144x16", "seed": 3, "effort": "low"}
+
+
+def compile_digits(**options):
+    return maptools.compile(MODEL, **{**OPTIONS, **options})
+
+
+@pytest.fixture(scope="module")
+def whole():
+    return compile_digits()
+
+
+def test_compiling_twice_gives_the_same_bytes_wherever_the_model_is(whole, tmp_path):
+    moved = shutil.copy(MODEL, tmp_path / "other name.pb")
+    assert maptools.compile(moved, **OPTIONS).to_bytes() == whole.to_bytes()
+
+
+@pytest.mark.parametrize("stage", [stage_name(stage) for stage in STAGE_FIELDS])
+def test_going_on_gives_the_same_bytes_as_one_run(whole, tmp_path, stage):
+    partial = compile_digits(stop_after=stage)
+    partial.save(tmp_path / "partial.pb")
+    assert maptools.compile(tmp_path / "partial.pb").to_bytes() == whole.to_bytes()
+    assert maptools.compile(whole, stop_after=stage).to_bytes() == partial.to_bytes()
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"fc": "device"},
+        {"chip": {"activations": ["Clip"], "crossbar": "144x16"}},
+        {"xbar": "64x8"},
+        {"streams_per_tile": 2},
+        {"mesh": (9, 4)},
+        {"seed": 4},
+        {"place": DLEMethod.REVERSE_S},
+        {"route": DREMethod.XY},
+        {"arch": NNModelArch.RESNET},
+        {"chip": {"timing": {"link_bits": 8}, "crossbar": "144x16"}},
+        {"quantize": 6, "random_calibration": True},
+    ],
+    ids=str,
+)
+def test_a_changed_setting_runs_its_stages_again(whole, change):
+    before = whole.to_bytes()
+    assert (
+        maptools.compile(whole, **change).to_bytes()
+        == compile_digits(**change).to_bytes()
+        != before
+    )
+    assert whole.to_bytes() == before
+
+
+def mirrored(artifact):
+    edited = artifact.copy()
+    layout = edited.mapping.layout
+    for placement in layout.placements:
+        placement.physical.x = layout.mesh.width - 1 - placement.physical.x
+    return edited
+
+
+@pytest.mark.parametrize("last", ["place", "analyze"])
+def test_an_edited_layout_is_used_as_it_is(last):
+    edited = mirrored(compile_digits(stop_after=last))
+    done = maptools.compile(edited, seed=9, route="dyxy")
+    assert done.mapping.layout == edited.mapping.layout
+    assert done.mapping.provenance.supplied_stages == [STAGE_PLACE]
+    assert maptools.compile(done, effort="high").mapping.layout == edited.mapping.layout
+    again = maptools.compile(done, start_at="place", seed=3, route="negotiated")
+    assert again == compile_digits()
+
+
+def test_an_edited_routing_is_used_as_it_is(whole):
+    edited = whole.copy()
+    for route in edited.mapping.routing.routes:
+        route.virtual_channel += 5
+    done = maptools.compile(edited, seed=9)
+    assert (done.mapping.layout, done.mapping.routing) == (
+        whole.mapping.layout,
+        edited.mapping.routing,
+    )
+    assert done.mapping.provenance.supplied_stages == [STAGE_ROUTE]
+    assert done.summary.virtual_channels == whole.summary.virtual_channels + 5
+
+
+def test_an_illegal_layout_is_refused_and_not_replaced():
+    edited = compile_digits(stop_after="place")
+    first, second = edited.mapping.layout.placements[:2]
+    second.physical.CopyFrom(first.physical)
+    with pytest.raises(VerificationError, match=rf"\({first.physical.x}, {first.physical.y}\)"):
+        maptools.compile(edited)
+
+
+def test_a_mesh_too_small_says_what_would_do(whole):
+    tiles, side = whole.summary.tiles, whole.summary.mesh_width
+    with pytest.raises(FitError, match=f"{tiles} tiles.*{side}x{side}"):
+        compile_digits(mesh="2x2")
+
+
+def test_calibration_data_is_given_again_and_checked():
+    data = DIGITS / "calibration.npz"
+    partial = compile_digits(quantize=8, calibration=data, stop_after="route")
+    assert maptools.compile(partial, calibration=data) == compile_digits(
+        quantize=8, calibration=data
+    )
+    with pytest.raises(OptionError, match="--calibration"):
+        maptools.compile(partial)
+    with pytest.raises(DataError, match="not the data"):
+        maptools.compile(partial, calibration=DIGITS / "test.npz")
+    with pytest.raises(OptionError, match="compile from the ONNX file"):
+        maptools.compile(partial, quantize=4, calibration=data)
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        ({"place": "aneal"}, "did you mean 'anneal'"),
+        ({"place": DREMethod.XY}, "unknown value"),
+        ({"xbars": "4x4"}, "did you mean 'xbar'"),
+        ({"xbar": "4"}, "two whole numbers"),
+        ({"seed": -1}, "out of range"),
+        ({"quantize": 9, "random_calibration": True}, "2 to 8"),
+        ({"quantize": 8}, "--calibration"),
+        ({"calibration": DIGITS / "calibration.npz"}, "--quantize"),
+    ],
+)
+def test_a_wrong_option_is_refused(options, said):
+    with pytest.raises(OptionError, match=said):
+        maptools.compile(MODEL, **options)
