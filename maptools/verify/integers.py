@@ -70,6 +70,7 @@ def check_integers(
         _check_presence(device, precision is not None, described),
         _check_arithmetic(device, params, precision) if precision is not None else (),
         _check_meanings(device, params, precision) if precision is not None and described else (),
+        _check_output_scales(device) if precision is not None and described else (),
     )
 
 
@@ -262,3 +263,16 @@ def _check_meanings(device: DeviceGraph, params: ModelParams, precision: Precisi
         room = op.config.conv_quant_config.min, op.config.conv_quant_config.max
         label = f"the weights of layer {op.id}"
         yield from _check_values(params, conv.weights, room, f"{field}.conv_quant_config", label)
+
+
+def _check_output_scales(device: DeviceGraph) -> Problems:
+    for output in device.outputs:
+        box, carried = output.box, device.bridges[output.bridge].quant
+        scales = device.operators[box.layer].config.act_quant_config.scales
+        emitted = scales[box.channels.first : box.channels.end] if len(scales) > 1 else scales[:]
+        if not np.allclose(carried.scales[:], emitted, rtol=1e-6, atol=0):
+            message = (
+                f"bridge {output.bridge} has another scale than the output of layer {box.layer}"
+            )
+            field = f"device_graph.bridges[{output.bridge}].quant.scales"
+            yield problem("wrong_quantization", field, message)

@@ -8,6 +8,7 @@ from maptools.core import limits
 from maptools.core.params import ModelParams
 from maptools.v1.mapping_pb2 import Mapping
 from maptools.verify import rebuild
+from maptools.verify.analysis import check_analysis, check_buffers
 from maptools.verify.connections import check_connections
 from maptools.verify.coverage import check_coverage
 from maptools.verify.deployment import check_copies, check_hardware, check_tables_follow_routes
@@ -58,6 +59,7 @@ def _staged_checks(mapping: Mapping, params: ModelParams, figures: bool) -> Iter
         tables = Tables(mapping.deployment, Grid(mapping.layout.mesh, chip))
         yield tables.check()
         yield check_tables_follow_routes(mapping, tables)
+        yield _check_estimates(mapping, tables.grid)
     if figures:
         yield chain(check_features(mapping, quantized), check_summary(mapping))
 
@@ -131,11 +133,18 @@ def _stripped_checks(mapping: Mapping, params: ModelParams, figures: bool) -> It
     yield check_integers(device, params, deployment.precision if quantized else None, False)
     yield check_schedule(deployment, mapping.host_graph, device, params)
     yield check_routing(ctg, mapping.layout, routing, chip)
+    yield _check_estimates(mapping, grid)
     if figures:
         mapping.MergeFrom(Mapping(device_graph=device, ctg=ctg, routing=routing))
         yield check_features(mapping, quantized)
         if mapping.HasField("summary"):
             yield check_summary(mapping)
+
+
+def _check_estimates(mapping: Mapping, grid: Grid) -> Problems:
+    yield from check_buffers(mapping.deployment)
+    if mapping.HasField("analysis"):
+        yield from check_analysis(mapping.analysis, mapping.deployment, grid)
 
 
 def _stored_field(field: str) -> str:

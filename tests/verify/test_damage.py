@@ -213,7 +213,6 @@ def wrong_gather_offset(m):
 
 @damage(STAGES, "wrong_bridge", "no tap fills")
 def bridge_without_a_tap(m):
-    del m.ctg.tiles[-1].bridge_taps[:]
     del find(m.ctg.tiles, lambda tile: tile.bridge_taps).bridge_taps[:]
 
 
@@ -464,6 +463,11 @@ def divisor_without_a_rescale(m):
 @damage(INTEGERS, "wrong_quantization", "scale")
 def scale_not_a_number(m):
     m.device_graph.bridges[0].quant.scales[0] = np.nan
+
+
+@damage(INTEGERS, "wrong_quantization", "another scale")
+def output_read_at_another_scale(m):
+    m.device_graph.bridges[m.device_graph.outputs[0].bridge].quant.scales[0] *= 2
 
 
 @damage(INTEGERS, "overflow", "accumulator", "12 bits")
