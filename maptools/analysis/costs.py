@@ -1,0 +1,118 @@
+"""Energy and area, from counts of operations and parts and the chip's constants."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Iterable
+
+from maptools.analysis.buffers import KINDS, total_values
+from maptools.analysis.workload import Tile, Workload, divide_up, pixels
+from maptools.v1.analysis_pb2 import Breakdown
+from maptools.v1.chip_pb2 import AdcCost, TileBuffers
+
+_COMPONENTS = [field.name for field in Breakdown.DESCRIPTOR.fields]
+# Keeps an extrapolation from absurd constants finite.
+_MAX_EXPONENT = 100.0
+
+
+def total(parts: Breakdown) -> float:
+    return math.fsum(getattr(parts, name) for name in _COMPONENTS)
+
+
+def add_up(breakdowns: Iterable[Breakdown]) -> Breakdown:
+    listed = list(breakdowns)
+    return Breakdown(
+        **{name: math.fsum(getattr(parts, name) for parts in listed) for name in _COMPONENTS}
+    )
+
+
+def adc_cost(listed: Iterable[AdcCost], bits: int) -> AdcCost:
+    """Return the cost of an ADC, from the two listed widths around it or nearest to it."""
+    adcs = sorted(listed, key=lambda adc: adc.bits)
+    widths = [adc.bits for adc in adcs]
+    if bits in widths or len(adcs) == 1:
+        return min(adcs, key=lambda adc: abs(adc.bits - bits))
+    above = min(max(bisect_left(widths, bits), 1), len(adcs) - 1)
+    low, high = adcs[above - 1], adcs[above]
+    way = (bits - low.bits) / (high.bits - low.bits)
+
+    def between(first: float, second: float) -> float:
+        if not (first and second):
+            return max(first + way * (second - first), 0.0)
+        return first * math.exp(min(way * (math.log(second) - math.log(first)), _MAX_EXPONENT))
+
+    return AdcCost(
+        bits=bits,
+        joules_per_conversion=between(low.joules_per_conversion, high.joules_per_conversion),
+        area_mm2=between(low.area_mm2, high.area_mm2),
+    )
+
+
+class CostModel:
+    def __init__(self, work: Workload) -> None:
+        self._work, self._costs = work, work.chip.costs
+        self._adc = adc_cost(self._costs.adcs, work.precision.adc_bits)
+        self._cells_per_weight = divide_up(work.weight_bits, work.precision.cell_bits)
+
+    def tile_energies(self) -> list[Breakdown]:
+        """Return each tile's joules for one frame."""
+        work, costs = self._work, self._costs
+        energies = [self._energy(tile) for tile in work.tiles]
+        for flow in work.flows:
+            links = sum(wire.source != wire.target for wire, _ in flow.wires)
+            bit_hops = flow.pixels * flow.bits_per_pixel * links
+            energies[flow.sender].routers += bit_hops * costs.router_joules_per_bit
+        for flow in work.merges.values():
+            receiver = work.tile_at[flow.wires[0][0].target]
+            written_and_read = 2 * flow.pixels * flow.bits_per_pixel
+            energies[receiver].buffers += written_and_read * costs.buffer_joules_per_bit
+        return energies
+
+    def _energy(self, tile: Tile) -> Breakdown:
+        costs, bits = self._costs, self._work.activation_bits
+        planes = tile.images * tile.windows * bits
+        cells = tile.rows * tile.cols * self._cells_per_weight
+        return Breakdown(
+            crossbars=planes * cells * costs.cell_read_joules,
+            dacs=planes * tile.rows * costs.dac_joules,
+            adcs=planes * tile.cols * self._adc.joules_per_conversion,
+            buffers=tile.images * _buffer_accesses(tile) * bits * costs.buffer_joules_per_bit,
+        )
+
+    def tile_area(self, buffers: TileBuffers) -> Breakdown:
+        """Return the mm2 of a tile with these buffers, and of its routers."""
+        work, costs, crossbar = self._work, self._costs, self._work.chip.crossbar
+        narrow_bits = (total_values(buffers) - buffers.merge) * work.activation_bits
+        bits = narrow_bits + buffers.merge * work.precision.accumulator_bits
+        return Breakdown(
+            crossbars=crossbar.rows * crossbar.cols * self._cells_per_weight * costs.cell_area_mm2,
+            dacs=crossbar.rows * costs.dac_area_mm2,
+            adcs=work.adcs_per_tile * self._adc.area_mm2,
+            buffers=bits * costs.buffer_mm2_per_bit,
+            routers=costs.router_area_mm2,
+        )
+
+    def forwarding_area(self) -> Breakdown:
+        """Return the mm2 of the routers that work at a position without a tile."""
+        work = self._work
+        positions = {(router.position.x, router.position.y) for router in work.deployment.routers}
+        return Breakdown(routers=len(positions - work.tile_at.keys()) * self._costs.router_area_mm2)
+
+    def mesh_area(self, buffers: list[TileBuffers]) -> float:
+        """Return the mm2 of the whole mesh, built of equal tiles."""
+        largest = TileBuffers()
+        for kind in KINDS:
+            setattr(largest, kind, max(getattr(sizes, kind) for sizes in buffers))
+        largest.MergeFrom(self._work.chip.buffers)
+        mesh = self._work.deployment.mesh
+        return mesh.width * mesh.height * total(self.tile_area(largest))
+
+
+def _buffer_accesses(tile: Tile) -> int:
+    """Return the values that one image writes to and reads from the buffers, but for merge."""
+    op = tile.message.config.op
+    accesses = pixels(op.conv.input_size) * sum(tile.stored_channels) + tile.windows * tile.rows
+    if op.HasField("pool") or op.HasField("resize_scales"):
+        accesses += (tile.windows + tile.emitted * (pixels(op.pool.kernel_size) or 1)) * tile.cols
+    if tile.message.HasField("gather_input"):
+        accesses += 2 * tile.windows * tile.cols
+    return accesses

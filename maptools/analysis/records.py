@@ -1,0 +1,75 @@
+"""The flat records that the simulation's kernel works on. Times are in ticks.
+
+A token is one pixel. A station takes tokens from all its queues and sends one token to the
+queues of all its readers. An event is a number: first the stations (to wake one), then the
+queues (a token has arrived), then the gates (a token has reached a wire that it may wait for).
+"""
+
+import numpy as np
+
+# Roles of stations. Only a crossbar takes time.
+BRIDGE, CROSSBAR, JOIN, POOL = range(4)
+# Why the kernel returned.
+REACHED, IDLE, TIRED, HEAP_FULL = range(4)
+
+UNLIMITED = 2**62
+
+
+def _record(*names: str) -> np.dtype[np.void]:
+    return np.dtype([(name, np.int64) for name in names], align=True)
+
+
+STATION = _record(
+    "role",
+    # Its own queues are consecutive; so are its readers' in `readers`, and its hops.
+    "first_queue",
+    "end_queue",
+    "first_reader",
+    "end_reader",
+    "first_hop",
+    "end_hop",
+    # Tokens in and out for one image, and out for one round.
+    "takes",
+    "gives",
+    "per_round",
+    # The first row of its window in `tables`; -1 if each output reads just its own pixel.
+    "table",
+    # The least time from one token to the next.
+    "interval",
+    # The rest changes during a run. A bridge stops after `feed` rounds.
+    "feed",
+    "sent",
+    "round",
+    "pixel",
+    "earlier_tokens",
+    "need",
+    "readers_with_room",
+    "ready_at",
+    "has_alarm",
+    "is_stacked",
+    "started",
+    "ended",
+)
+# A token holds its place from when it is sent until it is freed.
+QUEUE = _record("producer", "consumer", "capacity", "arrived", "freed", "peak", "is_awaited")
+GATE = _record("wire", "duration", "first_hop", "end_hop")
+HOP = _record("event", "delay")
+CLOCK = _record(
+    "now",
+    "heap_size",
+    "instant_size",
+    "timed_size",
+    "steps",
+    # Bridges spread each round evenly over this time; 0 lets them send as fast as they can.
+    "period",
+    # Bridges work on one round at a time.
+    "open_round",
+    "bridges_fed",
+    "bridges_done",
+    "rounds_done",
+    "stop_at",
+    "stop_round",
+    "stop_steps",
+    # The most events that one step can add.
+    "fan_out",
+)

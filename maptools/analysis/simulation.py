@@ -1,0 +1,155 @@
+"""The runs that size the buffers, and that measure latency and rate with them."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
+
+from maptools.analysis.buffers import capacities_of, size_at, sizes_for
+from maptools.analysis.network import Network
+from maptools.analysis.records import UNLIMITED
+from maptools.analysis.run import MAX_ROUNDS, Run
+from maptools.core.errors import FitError, LimitError, MaptoolsError
+from maptools.core.kernels import announce_builds
+from maptools.core.progress import Progress
+from maptools.v1.chip_pb2 import TileBuffers
+
+MAX_EVENTS_PER_FRAME = 100_000_000
+# Over all runs. An event takes two or three steps.
+MAX_STEPS = 3_000_000_000
+
+_STEPS_PER_EVENT = 2
+# A small mapping runs for as many rounds as these events allow, within the two limits below.
+_CHEAP_EVENTS = 20_000
+_FEWEST_ROUNDS, _MOST_ROUNDS = 3, 32
+# Shared links need not fall into a pattern that repeats every round.
+_ROUNDS_TO_SETTLE = 6
+_SAME_RATE = 1e-3
+
+
+class Timeline(NamedTuple):
+    """One frame on an idle chip, in seconds: by device segment, and by tile."""
+
+    latencies: list[float]
+    starts: list[float]
+    ends: list[float]
+
+
+class Simulation:
+    """Periods are the ticks between rounds. A LimitError says that there is too much to do."""
+
+    def __init__(self, network: Network, progress: Progress) -> None:
+        events = network.events_per_round * network.rounds_per_frame
+        if events > MAX_EVENTS_PER_FRAME or network.rounds_per_frame > MAX_ROUNDS:
+            raise LimitError(
+                f"a frame has {network.rounds_per_frame:,} image(s) and {events:,} events to "
+                f"simulate; the limits are {MAX_ROUNDS:,} and {MAX_EVENTS_PER_FRAME:,}"
+            )
+        self._network, self._progress = network, progress
+        self._arrays = network.arrays()
+        self._bridges = list(range(len(network.work.bridges)))
+        self._steps = 0
+        cheap = _CHEAP_EVENTS // network.events_per_round
+        self._rounds = min(max(cheap, _FEWEST_ROUNDS), _MOST_ROUNDS)
+
+    @contextmanager
+    def _run(
+        self, task: str, rounds: int, sizes: Sequence[TileBuffers] | None, period: int = 0
+    ) -> Iterator[Run]:
+        network, before = self._network, self._steps
+        expected = rounds * network.events_per_round * _STEPS_PER_EVENT
+
+        def spend(steps: int) -> None:
+            self._steps += steps
+            if self._steps > MAX_STEPS:
+                raise LimitError(f"the simulation did not settle in {MAX_STEPS:,} steps")
+            if self._steps - before < expected:
+                self._progress(task, self._steps - before, expected)
+            else:
+                self._progress(task, expected - 1, expected)
+
+        capacities = UNLIMITED if sizes is None else capacities_of(network.places, sizes)
+        with announce_builds(self._progress):
+            yield Run(self._arrays, capacities, period, spend)
+        self._progress(task, expected, expected)
+
+    def occupancy(
+        self, period: int, limits: Sequence[TileBuffers] | None = None
+    ) -> list[TileBuffers]:
+        """Return the most that each buffer holds when input arrives evenly, a round a period."""
+        with self._run("sizing buffers", self._rounds - 1, limits, period) as run:
+            run.feed(self._bridges, MAX_ROUNDS)
+            before = None
+            for rounds in range(1, MAX_ROUNDS):
+                run.advance(time=rounds * period)
+                backlog = rounds * run.stations["per_round"] - run.stations["sent"]
+                repeats = before is not None and np.array_equal(backlog, before)
+                overdue = run.clock["rounds_done"] >= self._rounds + _ROUNDS_TO_SETTLE
+                if overdue or (repeats and rounds >= self._rounds - 1):
+                    network = self._network
+                    return sizes_for(network.places, run.queues["peak"], len(network.crossbars))
+                before = backlog
+        raise LimitError(f"the simulation did not settle in {MAX_ROUNDS:,} frames")
+
+    def one_frame(self, sizes: Sequence[TileBuffers]) -> Timeline:
+        """Send a frame through each device segment in turn. A FitError reports a deadlock.
+
+        Stations act in a fixed order on queues of their own, so whether they get stuck does not
+        depend on timing, and a chip that ends one frame ends any number.
+        """
+        network, work = self._network, self._network.work
+        segments = np.array([tile.message.segment for tile in work.tiles])
+        is_tapped = np.array([bool(tile.message.bridge_taps) for tile in work.tiles])
+        crossbars, outlets = np.array(network.crossbars), np.array(network.outlets)
+        starts, ends = np.zeros(len(segments)), np.zeros(len(segments))
+        latencies: list[float] = []
+        with self._run("timing a frame", network.rounds_per_frame, sizes) as run:
+            for segment in np.unique(segments):
+                here, began = segments == segment, int(run.clock["now"])
+                bridges = [n for n in self._bridges if work.bridges[n].segment == segment]
+                run.feed(bridges, network.rounds_per_frame)
+                run.advance()
+                members = np.concatenate([bridges, crossbars[here], outlets[here]])
+                stuck = members[run.stations["round"][members] < network.rounds_per_frame]
+                if len(stuck):
+                    raise self._deadlock(run.deadlock(stuck), sizes)
+                first = (run.stations["started"][crossbars] - began) / network.ticks_per_second
+                last = (run.stations["ended"][outlets] - began) / network.ticks_per_second
+                starts[here], ends[here] = sum(latencies) + first[here], sum(latencies) + last[here]
+                latencies.append(float(last[here & is_tapped].max(initial=0)))
+        return Timeline(latencies, starts.tolist(), ends.tolist())
+
+    def _deadlock(self, queues: list[int], sizes: Sequence[TileBuffers]) -> MaptoolsError:
+        places = [self._network.places[queue] for queue in queues]
+        full = dict.fromkeys(
+            f"the {place.buffer} buffer of {self._network.work.tiles[place.tile]} is full "
+            f"with room for {size_at(place, sizes[place.tile]):,} values"
+            for place in places
+        )
+        return FitError(f"the chip deadlocks: {', and '.join(full)}", "chip.buffers")
+
+    def period(self, sizes: Sequence[TileBuffers], pace: int = 0) -> float:
+        """Return the steady period with these buffers, which must not deadlock.
+
+        Only back-pressure holds the input back, unless `pace` gives it a period of its own.
+        """
+        bound = self._network.period
+        with self._run("checking buffers", self._rounds, sizes, pace) as run:
+            run.feed(self._bridges, MAX_ROUNDS)
+            run.advance(rounds=1)
+            # Back-pressure shows only after it has gone round all the rounds under way.
+            rounds = max(self._rounds, 2 * int(run.clock["open_round"]) + 1)
+            period = _late_period(run, rounds)
+            if abs(period - bound) > _SAME_RATE * bound:
+                period = _late_period(run, 3 * rounds)
+        # Over a few rounds, work that was queued can end sooner than the bound allows for ever.
+        return max(period, bound)
+
+
+def _late_period(run: Run, rounds: int) -> float:
+    """Run until `rounds` have ended, and return the mean period of their later half."""
+    run.advance(rounds=rounds)
+    ends = run.round_ends()[:rounds]
+    ends = ends[len(ends) // 2 :]
+    return float(ends[-1] - ends[0]) / (len(ends) - 1)
