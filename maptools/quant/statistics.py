@@ -30,6 +30,7 @@ _TASK = "measuring ranges"
 # Small frames run together, up to this many values in one tensor.
 _BATCH_VALUES = 2**20
 _BATCH_FRAMES = 256
+_LARGEST_RELATED_WINDOW = 128
 
 _Table = MutableMapping[str, Any]
 
@@ -42,6 +43,8 @@ class LayerStatistics:
         # Means over the data: of what each weight meets, and of each input channel's square.
         self.means: Array = np.zeros(())
         self.squares: Array = np.zeros(())
+        # How alike the positions of a window are. For a large window it stays [[0]].
+        self.products: Array = np.zeros((1, 1))
 
 
 class Statistics:
@@ -140,6 +143,8 @@ class Statistics:
         seen.means = seen.means + windows.window_means(conv, inputs.sum(axis=0)) * share
         squares = np.einsum("nchw,nchw->c", inputs, inputs, dtype=np.float64)
         seen.squares = seen.squares + squares * share / inputs[0, 0].size
+        if 1 < conv.kernel_size.height * conv.kernel_size.width <= _LARGEST_RELATED_WINDOW:
+            seen.products = seen.products + windows.window_products(conv, inputs)
 
     def _run_layer(self, layer: DeviceOperator, inputs: Array, addends: Array | None) -> Array:
         config, seen = layer.config, self.layers[layer.id]

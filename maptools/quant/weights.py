@@ -8,6 +8,7 @@ import numpy as np
 from maptools.core.errors import FitError
 from maptools.core.tensors import Array
 from maptools.quant.grids import Channels, Grid, signed_limits
+from maptools.quant.rounding import error_feedback, round_kernels
 from maptools.quant.statistics import LayerStatistics
 from maptools.v1.chip_pb2 import Precision
 from maptools.v1.graph_pb2 import DeviceOperator
@@ -74,6 +75,7 @@ def quantize_weights(
         least=by_row(np.minimum(inputs.least, 0)),
         most=by_row(np.maximum(inputs.most, 0)),
     )
+    feedback = error_feedback(seen.products)
     integers = np.empty(weights.shape, np.int8)
     steps, biases = np.empty(outputs), np.empty(outputs, np.int32)
     signal = added_noise = 0.0
@@ -86,6 +88,7 @@ def quantize_weights(
             weights[part].reshape(part.stop - first, -1) * scales[group],
             None if bias is None else bias[part],
             _Rows(*(field[group] for field in rows)),
+            feedback,
             precision,
         )
         columns.choose_steps(None if own_scales is None else own_scales[part] * scales[group, 0])
@@ -120,7 +123,10 @@ class _Rows(NamedTuple):
 class _Columns:
     """Some output channels. `real` is [columns, rows]: each weight times its input's scale."""
 
-    def __init__(self, real: Array, bias: Array | None, rows: _Rows, precision: Precision) -> None:
+    def __init__(
+        self, real: Array, bias: Array | None, rows: _Rows, feedback: Array, precision: Precision
+    ) -> None:
+        self._feedback = feedback
         self._real, self._real_bias, self._rows = real, bias, rows
         self._least, self._most = signed_limits(precision.weight_bits)
         self._room = signed_limits(precision.accumulator_bits)[1]
@@ -155,7 +161,7 @@ class _Columns:
     def _round(self, steps: Array) -> None:
         self.steps = steps
         levels = self._real / steps[:, None]
-        self.integers = np.clip(np.rint(levels), self._floors, self._most)
+        self.integers = round_kernels(levels, self._feedback, self._floors, self._most)
         self.bias = np.zeros(len(steps))
         if self._real_bias is not None:
             # The bias makes up for the mean error that rounding the weights adds to the sums.

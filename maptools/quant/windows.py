@@ -8,6 +8,9 @@ from maptools.core.tensors import Array
 from maptools.v1.geometry_pb2 import Extent, Padding
 from maptools.v1.operator_pb2 import POOL_MODE_AVERAGE, Convolution, OperatorConfig, Pooling
 
+_WINDOWS_SAMPLED = 32
+_GOLDEN_RATIO = (1 + 5**0.5) / 2
+
 
 def side(extent: Extent, axis: int) -> int:
     return (extent.height, extent.width)[axis]
@@ -72,3 +75,23 @@ def window_means(conv: Convolution, image: Array) -> Array:
             sums.append(image.compress(met, 1 + axis).sum(1 + axis, np.float64))
         image = np.stack(sums, 1 + axis) / outputs
     return image
+
+
+def window_products(conv: Convolution, images: Array) -> Array:
+    """Return [positions, positions]: the summed products of the values in some of the windows."""
+    windows = conv.output_size.height * conv.output_size.width
+    # Steps of the golden ratio spread evenly over lines and columns of any length.
+    picks = (np.arange(min(windows, _WINDOWS_SAMPLED)) * _GOLDEN_RATIO % 1 * windows).astype(int)
+    places, inside = [], []
+    for axis, outputs in enumerate(np.divmod(picks, conv.output_size.width)):
+        taps = np.arange(side(conv.kernel_size, axis))[:, None] * side(conv.dilation, axis)
+        padded = taps + outputs * side(conv.strides, axis) - ends(conv.pads, axis)[0]
+        place, rest = np.divmod(padded, side(conv.input_dilation, axis))
+        inside.append((rest == 0) & (place >= 0) & (place < side(conv.input_size, axis)))
+        places.append(place * inside[-1])
+    values = images[:, :, places[0][:, None], places[1]] * (inside[0][:, None] & inside[1])
+    values = np.moveaxis(values, (2, 3), (0, 1)).reshape(len(places[0]) * len(places[1]), -1)
+    values = values.astype(np.float64)
+    # Unlike a matrix product, einsum adds in one order on any number of cores.
+    products: Array = np.einsum("ik,jk->ij", values, values)
+    return products
