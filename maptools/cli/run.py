@@ -1,18 +1,24 @@
 """maptools run"""
 
+import os
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from maptools.cli.arguments import FILE, refuse_overwriting
+from maptools.cli.remote import server_options
 from maptools.cli.terminal import print_table, show_progress
 from maptools.core import load
 from maptools.core.errors import DataError
 from maptools.core.npz import read_arrays, write_arrays
 
+if TYPE_CHECKING:
+    from maptools.client import Client
+
 
 @click.command()
-@click.argument("artifact", metavar="OUT.pb", type=FILE)
+@click.argument("path", metavar="OUT.pb", type=FILE)
 @click.option(
     "-i",
     "--input",
@@ -34,24 +40,36 @@ from maptools.core.npz import read_arrays, write_arrays
 @click.option(
     "--trace", type=FILE, metavar="TRACE.npz", help="Gets each tile's inputs and outputs."
 )
-def command(artifact: Path, source: Path, output: Path, analog: bool, trace: Path | None) -> None:
+@server_options
+def command(
+    path: Path,
+    source: Path,
+    output: Path,
+    analog: bool,
+    trace: Path | None,
+    client: "Client | None",
+) -> None:
     """Simulate an artifact, tile by tile."""
     from maptools.sim import Simulator
 
-    if trace and trace.resolve() == output.resolve():
+    if trace and client:
+        raise click.UsageError("--trace works only here, not with --server")
+    if trace and os.path.realpath(trace) == os.path.realpath(output):
         raise click.UsageError("--trace and --output name the same file")
     for target in filter(None, (output, trace)):
-        refuse_overwriting(target, artifact, source)
-    inputs = read_arrays(source)
+        refuse_overwriting(target, path, source)
+    inputs, artifact = read_arrays(source), load(path)
     with show_progress() as progress:
-        simulator = Simulator(load(artifact), analog)
         try:
-            if trace:
-                outputs, vectors = simulator.trace(inputs, progress=progress)
-                write_arrays(trace, vectors)
+            if client:
+                outputs = client.run(artifact, inputs, analog, progress=progress)
+            elif trace:
+                outputs, vectors = Simulator(artifact, analog).trace(inputs, progress=progress)
             else:
-                outputs = simulator.run(inputs, progress)
+                outputs = Simulator(artifact, analog).run(inputs, progress)
         except DataError as error:
             raise DataError(f"{source}: {error}", error.field) from error
     write_arrays(output, outputs)
+    if trace:
+        write_arrays(trace, vectors)
     print_table((name, array.dtype, list(array.shape)) for name, array in outputs.items())

@@ -53,7 +53,8 @@ class Reference:
         try:
             key = tuple(names), cut
             if key not in self._sessions:
-                self._sessions[key] = open_session(self._exposing(names, feeds, cut))
+                model = self._exposing(names, feeds, cut)
+                self._sessions[key] = open_session(model, threads=None, hide_sizes=True)
             return self._sessions[key].run(None, dict(feeds))
         except Exception as error:
             raise ModelError(
