@@ -5,8 +5,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from maptools.core.limits import MAX_CHANNELS
 from maptools.core.params import ModelParams
-from maptools.core.tensors import static_shape
+from maptools.core.tensors import Array, static_shape
 from maptools.v1.graph_pb2 import DeviceGraph, HostGraph, OriginGraph
 from maptools.v1.onnx_operator_pb2 import Operator
 from maptools.v1.tensor_pb2 import TensorInfo
@@ -86,9 +87,13 @@ def _is_view(
     operands = [name for name in op.inputs if name != variables[0]]
     # A quantized mapping has dropped the values, which were checked before it did.
     return all(
-        name not in params or bool(np.all(params[name] == neutrals[min(at, len(neutrals) - 1)]))
+        name not in params or _is_all(params[name], neutrals[min(at, len(neutrals) - 1)])
         for at, name in enumerate(operands)
     )
+
+
+def _is_all(values: Array, neutral: float) -> bool:
+    return values.size <= MAX_CHANNELS and bool(np.all(values == neutral))
 
 
 def _elements(info: TensorInfo) -> int | None:

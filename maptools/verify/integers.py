@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from maptools.core.limits import MAX_TENSOR_ELEMENTS
 from maptools.core.params import ModelParams
 from maptools.core.tensors import Array
 from maptools.v1.chip_pb2 import Precision
@@ -23,6 +24,7 @@ from maptools.verify.operators import adds, check_param, pads_by_axis, size_of
 from maptools.verify.problems import (
     Problems,
     Span,
+    at_most,
     in_turn,
     known,
     presence,
@@ -36,6 +38,8 @@ QUANT_CONFIGS = ("conv_quant_config", "sum_quant_config", "act_quant_config")
 _MAX_MULTIPLIER = 2**30
 _MAX_SHIFT = 61
 _WEIGHTS_AT_ONCE = 2**20
+# Layers may share a param, so the size of the file does not bound the work of reading theirs.
+_MAX_VALUES = 4 * MAX_TENSOR_ELEMENTS
 
 
 def precision_of(mapping: Mapping) -> Precision | None:
@@ -125,7 +129,17 @@ def _check_arithmetic(device: DeviceGraph, params: ModelParams, precision: Preci
             field, label = f"device_graph.operators[{op.id}].tqc", f"layer {op.id}"
             yield from _check_tqc(op, params, precision, field, label)
 
-    return in_turn(each_part(), _check_accumulators(device, params, precision))
+    names = (
+        name for op in device.operators for name in (op.config.conv.weights, op.tqc.table.param)
+    )
+    values = sum(params[name].size for name in names if name in params)
+    return in_turn(
+        at_most(
+            values, _MAX_VALUES, "device_graph.operators", "the size of all weights and tables"
+        ),
+        each_part(),
+        _check_accumulators(device, params, precision),
+    )
 
 
 def _check_rescales(rescales: Iterable[Rescale], field: str, label: str) -> Problems:
