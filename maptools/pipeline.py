@@ -7,7 +7,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Unpack
 
-from maptools import deploy, noc, sim, tiling
+from maptools import analysis, deploy, noc, sim, tiling
 from maptools.core import Artifact, DLEMethod, DREMethod, ModelParams, load
 from maptools.core.data import (
     ImageOptions,
@@ -219,6 +219,12 @@ class _Runner:
         self.mapping.deployment.CopyFrom(deployment)
         self.mapping.adc_calibration.CopyFrom(record)
 
+    def analyze(self) -> None:
+        analyzed = analysis.analyze(self.mapping, self.progress)
+        self.mapping.deployment.CopyFrom(analyzed.deployment)
+        self.mapping.analysis.CopyFrom(analyzed.analysis)
+        self.mapping.warnings.extend(analyzed.warnings)
+
 
 _STAGES: dict[Stage.ValueType, Callable[[_Runner], None]] = {
     Stage.STAGE_IMPORT: _Runner.import_model,
@@ -229,4 +235,5 @@ _STAGES: dict[Stage.ValueType, Callable[[_Runner], None]] = {
     Stage.STAGE_ROUTE: _Runner.route,
     Stage.STAGE_DEPLOY: _Runner.deploy,
     Stage.STAGE_CALIBRATE: _Runner.calibrate,
+    Stage.STAGE_ANALYZE: _Runner.analyze,
 }

@@ -1,7 +1,6 @@
 """Seeded random CNNs and small chips for property tests."""
 
 import contextlib
-import itertools
 import random
 
 import numpy as np
@@ -37,13 +36,14 @@ def random_chip(seed):
 
 def random_model(seed):
     """Return an ONNX model with random fan-out, joins, windows and a little host work."""
-    for attempt in itertools.count():
+    for attempt in range(100):
         model = _Grower(seed + attempt * 2**32).grow()
         # ONNX infers some odd windows' sizes wrongly, and onnxruntime then refuses the whole.
         with contextlib.suppress(Exception):
             session = _session(model)
             session.run(None, {x.name: np.ones(x.shape, np.float32) for x in session.get_inputs()})
             return model
+    raise AssertionError(f"onnxruntime runs no model of seed {seed}")
 
 
 def _session(model):

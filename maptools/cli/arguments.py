@@ -14,7 +14,7 @@ from maptools.core.settings import parse_sizes
 FILE = click.Path(path_type=Path, readable=False)
 
 
-class Sizes(click.ParamType):
+class Sizes(click.ParamType[tuple[int, ...]]):
     """Whole numbers such as 1152x256."""
 
     name = "sizes"
@@ -41,6 +41,26 @@ class Word(click.Choice[str]):
             return enum_words(self.descriptor)[parse_enum(self.descriptor, value, "")]
         except OptionError as error:
             self.fail(str(error).removeprefix(": "), param, ctx)
+
+
+def _input_shapes(ctx: click.Context, param: click.Parameter, given: tuple[str, ...]) -> Any:
+    shapes = {}
+    for text in given:
+        name, _, sizes = text.rpartition("=")
+        if not name or name in shapes:
+            raise click.BadParameter(f"expected NAME=1x3x224x224, once for each name, not {text!r}")
+        shapes[name] = Sizes().convert(sizes, param, ctx)
+    return shapes
+
+
+input_shape_option = click.option(
+    "--input-shape",
+    "input_shapes",
+    multiple=True,
+    callback=_input_shapes,
+    metavar="NAME=1x3x224x224",
+    help="The shape of an input with dynamic sizes.",
+)
 
 
 def refuse_overwriting(output: Path, *inputs: Path | None) -> None:

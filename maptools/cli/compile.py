@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from maptools.cli.arguments import FILE, Sizes, Word, refuse_overwriting
+from maptools.cli.arguments import FILE, Sizes, Word, input_shape_option, refuse_overwriting
 from maptools.cli.data import image_options
 from maptools.cli.overview import print_overview
 from maptools.cli.terminal import print_warnings, printable, show_progress
@@ -15,16 +15,6 @@ from maptools.pipeline import compile
 from maptools.v1.noc_pb2 import DLEMethod, DREMethod
 from maptools.v1.options_pb2 import Effort, FcTarget, NNModelArch, Stage
 from maptools.v1.quant_pb2 import CalibrationMethod
-
-
-def _input_shapes(ctx: click.Context, param: click.Parameter, given: tuple[str, ...]) -> Any:
-    shapes = {}
-    for text in given:
-        name, _, sizes = text.rpartition("=")
-        if not name or name in shapes:
-            raise click.BadParameter(f"expected NAME=1x3x224x224, once for each name, not {text!r}")
-        shapes[name] = Sizes().convert(sizes, param, ctx)
-    return shapes
 
 
 @click.command()
@@ -38,14 +28,7 @@ def _input_shapes(ctx: click.Context, param: click.Parameter, given: tuple[str, 
 @click.option("--route", type=Word(DREMethod.DESCRIPTOR), help="[default: negotiated]")
 @click.option("--effort", type=Word(Effort.DESCRIPTOR), help="[default: normal]")
 @click.option("--seed", type=click.IntRange(0, 2**64 - 1), metavar="N", help="[default: 0]")
-@click.option(
-    "--input-shape",
-    "input_shapes",
-    multiple=True,
-    callback=_input_shapes,
-    metavar="NAME=1x3x224x224",
-    help="The shape of an input with dynamic sizes.",
-)
+@input_shape_option
 @click.option("--fc", type=Word(FcTarget.DESCRIPTOR), help="Where Gemm runs. [default: host]")
 @click.option("--quantize", type=int, metavar="BITS", help="Compute in integers of 2 to 8 bits.")
 @click.option(

@@ -80,8 +80,15 @@ def _analysis(mapping: Mapping) -> list[tuple[str, str]]:
     scope = " (host work left out)" if summary.host_operators else ""
     latency = with_prefix(summary.latency_seconds, "s")
     energy = with_prefix(summary.energy_joules_per_frame, "J")
-    return [
-        ("speed", f"{summary.frames_per_second:,.1f} frames/s, latency {latency}{scope}"),
+    analysis = mapping.analysis
+    speed = f"{summary.frames_per_second:,.1f} frames/s, latency {latency}"
+    if not analysis.simulated:
+        speed = f"at most {analysis.bound_frames_per_second:,.1f} frames/s"
+    rows = [
+        ("speed", speed + scope),
+        ("bottleneck", analysis.bottleneck.description),
         ("cost", f"about {energy} a frame and {summary.area_mm2:,.2f} mm2{scope}"),
-        ("buffers", f"{with_prefix(summary.buffer_values)} values"),
     ]
+    if analysis.simulated:
+        rows.append(("buffers", f"{with_prefix(summary.buffer_values)} values"))
+    return rows

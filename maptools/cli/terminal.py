@@ -1,6 +1,7 @@
 """Text for the terminal: tables, warnings and progress."""
 
 import sys
+import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -14,7 +15,7 @@ from maptools.core.progress import Progress
 from maptools.v1.mapping_pb2 import Mapping
 
 # Work that ends sooner needs no progress; in a log, longer work gets a line this often.
-_QUIET_SECONDS = 0.5
+_QUIET_SECONDS = 0.3
 _LOG_SECONDS = 5.0
 
 
@@ -60,24 +61,32 @@ def show_progress() -> Iterator[Progress]:
 
 
 class _Log:
+    """Writes from a thread, because a task in one piece cannot tell that it has grown long."""
+
     def __init__(self) -> None:
-        self._task = ""
-        self._due = 0.0
+        self._state = ("", 0, 0)
+        self._closed = threading.Event()
+        self._writer = threading.Thread(target=self._write, daemon=True)
+        self._writer.start()
 
     def show(self, task: str, done: int, total: int) -> None:
-        now = time.monotonic()
-        # A task in one piece cannot speak up later, so it says at once that it has begun.
-        begins = (done, total) == (0, 1)
-        if task != self._task:
-            self._task, self._due = task, now + _QUIET_SECONDS
-        if begins or (now >= self._due and done < total):
-            self._due = now + (_QUIET_SECONDS if begins else _LOG_SECONDS)
-            click.echo(
-                printable(f"{task}..." if begins else f"{task}: {done / total:.0%}"), err=True
-            )
+        self._state = (task, done, total)
+
+    def _write(self) -> None:
+        seen, said, said_at = "", "", 0.0
+        while not self._closed.wait(_QUIET_SECONDS):
+            task, done, total = self._state
+            due = task != said or (total > 1 and time.monotonic() > said_at + _LOG_SECONDS)
+            if task == seen and done < total and due:
+                said, said_at = task, time.monotonic()
+                click.echo(
+                    printable(f"{task}: {done / total:.0%}" if done else f"{task}..."), err=True
+                )
+            seen = task
 
     def close(self) -> None:
-        pass
+        self._closed.set()
+        self._writer.join()
 
 
 class _Bar:

@@ -14,6 +14,7 @@ MAX_CHANNELS = 2**20
 MAX_STREAMS_PER_TILE = 64
 MAX_VIRTUAL_CHANNELS = 65_536
 MAX_SETTINGS_BYTES = 16 * 2**20
+MAX_SWEEP_POINTS = 100_000
 
 
 def check_limit(what: str, value: int, limit: int, field: str = "") -> None:

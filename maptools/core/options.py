@@ -71,7 +71,7 @@ def _plain(value: Any) -> Any:
     """Turn numpy's integers and arrays into Python's."""
     if isinstance(value, bool | str):
         return value
-    if isinstance(value, Sequence) or getattr(value, "ndim", 0):
+    if isinstance(value, Sequence) or getattr(value, "ndim", 0) > 0:
         return [_plain(item) for item in value]
     return operator.index(value) if hasattr(value, "__index__") else value
 

@@ -11,6 +11,8 @@ from maptools.v1.chip_pb2 import Chip
 from maptools.v1.mapping_pb2 import Mapping
 from maptools.v1.options_pb2 import CompileOptions, Stage
 
+_Readers = dict[Stage.ValueType, tuple[str, ...]]
+
 # The first stage that reads each setting.
 _CHIP_READERS = {
     Stage.STAGE_DISPATCH: ("activations", "input_dilation"),
@@ -32,7 +34,7 @@ _OPTION_READERS = {
     Stage.STAGE_PLACE: ("effort", "seed"),
     Stage.STAGE_ROUTE: ("effort", "seed"),
 }
-_METHODS = {Stage.STAGE_PLACE: ("place",), Stage.STAGE_ROUTE: ("route",)}
+_METHODS: _Readers = {Stage.STAGE_PLACE: ("place",), Stage.STAGE_ROUTE: ("route",)}
 _DIGEST_FIELDS = {Stage.STAGE_PLACE: "layout_sha256", Stage.STAGE_ROUTE: "routing_sha256"}
 
 
@@ -80,9 +82,7 @@ def _digest(mapping: Mapping, stage: Stage.ValueType) -> str:
     return hashlib.sha256(message.SerializeToString(deterministic=True)).hexdigest()
 
 
-def _changed(
-    readers: dict[Stage.ValueType, tuple[str, ...]], old: Message, new: Message
-) -> set[int]:
+def _changed(readers: _Readers, old: Message, new: Message) -> set[int]:
     return {
         stage
         for stage, paths in readers.items()

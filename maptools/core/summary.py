@@ -8,6 +8,14 @@ from maptools.v1.ctg_pb2 import CONNECTION_KIND_MERGE
 from maptools.v1.mapping_pb2 import Mapping
 from maptools.v1.summary_pb2 import Summary
 
+_FROM_ANALYSIS = (
+    "frames_per_second",
+    "latency_seconds",
+    "energy_joules_per_frame",
+    "area_mm2",
+    "buffer_values",
+)
+
 
 def summarize(mapping: Mapping) -> Summary:
     summary = Summary(
@@ -19,9 +27,8 @@ def summarize(mapping: Mapping) -> Summary:
     if mapping.HasField("device_graph"):
         _count_dispatch(mapping, summary)
     _count_traffic(mapping, summary)
-    for field, value in mapping.analysis.ListFields():
-        if field.name in Summary.DESCRIPTOR.fields_by_name:
-            setattr(summary, field.name, value)
+    for name in _FROM_ANALYSIS:
+        setattr(summary, name, getattr(mapping.analysis, name))
     return summary
 
 

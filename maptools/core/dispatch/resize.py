@@ -1,5 +1,7 @@
 """The rule for Resize and Upsample: on a tile only where the result is pixel repetition."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from maptools.core.dispatch.forms import form_of
@@ -8,7 +10,7 @@ from maptools.core.dispatch.steps import Declined, Resize, Step, View
 from maptools.core.limits import MAX_WINDOW
 from maptools.core.tensors import Array
 
-_ROUNDINGS = {
+_ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "floor": np.floor,
     "ceil": np.ceil,
     "round_prefer_floor": lambda at: np.ceil(at - 0.5),

@@ -1,0 +1,112 @@
+"""maptools sweep"""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from maptools.cli.arguments import FILE, input_shape_option
+from maptools.cli.terminal import print_table, printable, show_progress
+from maptools.core.errors import MaptoolsError
+from maptools.core.units import with_prefix
+from maptools.sweep import sweep
+from maptools.sweep.plan import AXES
+
+_SWEEP_FILES = (".toml", ".json")
+_MOST_SHOWN = 20
+
+
+def _list(texts: tuple[str, ...]) -> list[Any] | None:
+    return [_value(word.strip()) for text in texts for word in text.split(",")] or None
+
+
+def _value(word: str) -> Any:
+    try:
+        return json.loads(word)
+    except ValueError:
+        return word
+
+
+def _chip_fields(ctx: click.Context, param: click.Parameter, texts: tuple[str, ...]) -> Any:
+    fields: dict[str, list[Any]] = {}
+    for text in texts:
+        name, _, values = text.partition("=")
+        if not name or not values:
+            raise click.BadParameter(
+                f"expected FIELD=A,B, as in precision.adc_bits=6,8, not {text!r}"
+            )
+        fields.setdefault(name, []).extend(_list((values,)) or [])
+    return fields
+
+
+def _axis_options(command: Callable[..., None]) -> Callable[..., None]:
+    for axis in reversed((*AXES[1:], "seed")):
+        flag = f"--{axis.replace('_', '-')}"
+        command = click.option(
+            flag,
+            multiple=True,
+            callback=lambda ctx, param, texts: _list(texts),
+            metavar="A,B",
+            help=f"Values of compile's {flag}.",
+        )(command)
+    return command
+
+
+@click.command()
+@click.argument("sources", metavar="MODEL.onnx...|SWEEP.toml", nargs=-1, required=True)
+@click.option(
+    "-o", "--output", type=FILE, default="sweep.csv", show_default=True, metavar="OUT.csv"
+)
+@click.option("--chip", multiple=True, metavar="FILE|PRESET", help="Give it once for each chip.")
+@_axis_options
+@click.option(
+    "--set",
+    multiple=True,
+    callback=_chip_fields,
+    metavar="FIELD=A,B",
+    help="Values of a chip's field, as in precision.adc_bits=6,8.",
+)
+@input_shape_option
+@click.option("--calibration", metavar="X.npz|random", help="Sample inputs for --quantize.")
+@click.option("--data", metavar="TEST.npz", help="Also measure top-1 and top-5 on these.")
+@click.option("--analog", is_flag=True, default=None, help="Measure them with analog errors.")
+@click.option("--jobs", type=click.IntRange(1), metavar="N", help="[default: one for each core]")
+@click.option("--scheduler", metavar="ADDRESS", help="Use this Dask cluster.")
+def command(sources: tuple[str, ...], output: Path, chip: tuple[str, ...], **keys: Any) -> None:
+    """Compile every combination of models and settings, into a table and a plot.
+
+    Run it again after an interruption, and it goes on where it stopped.
+    """
+    files = [source for source in sources if source.lower().endswith(_SWEEP_FILES)]
+    if len(files) > 1:
+        raise click.UsageError("give at most one sweep file")
+    keys |= {"models": [source for source in sources if source not in files] or None}
+    keys |= {"chip": chip or None, "input_shapes": keys["input_shapes"] or None}
+    with show_progress() as progress:
+        rows = sweep(output, *files, progress=progress, **keys)
+    failed = [row for row in rows if row["status"] != "ok"]
+    if len(failed) == len(rows):
+        raise MaptoolsError(
+            f"every point failed, as {output} lists; the first: {rows[0]['reason']}"
+        )
+    _print_best([row for row in rows if row["best"]])
+    click.echo(f"\n{len(rows)} points, {len(failed)} failed")
+    click.echo(printable(f"saved {output} and {output.with_suffix('.svg')}"))
+
+
+def _print_best(rows: list[dict[str, Any]]) -> None:
+    axes = list(rows[0])[: list(rows[0]).index("status")]
+    lines = [
+        (
+            *(row[axis] for axis in axes),
+            row["tiles"],
+            f"{row['area_mm2']:,.2f}",
+            with_prefix(row["energy_joules_per_frame"], "J"),
+            f"{row['frames_per_second']:,.1f}",
+        )
+        for row in rows[:_MOST_SHOWN]
+    ]
+    click.echo(f"best trade-offs ({len(lines)} of {len(rows)})")
+    print_table([(*axes, "tiles", "mm2", "energy", "frames/s"), *lines], indent="  ")

@@ -1,0 +1,30 @@
+"""The outcomes of earlier runs of a sweep, one JSON line each."""
+
+import contextlib
+import json
+from pathlib import Path
+
+from maptools.core.errors import FileError
+from maptools.sweep.point import Outcome
+
+
+def read_journal(path: Path) -> dict[str, Outcome]:
+    """Return the outcomes by key. A line that a kill cut short is left out, and so runs again."""
+    outcomes = {}
+    with contextlib.suppress(OSError):
+        for line in path.read_bytes().splitlines():
+            with contextlib.suppress(ValueError, KeyError, TypeError):
+                entry = json.loads(line)
+                figures, reason = dict(entry["figures"]), str(entry["reason"])
+                outcomes[entry["key"]] = Outcome(figures=figures, reason=reason, final=True)
+    return outcomes
+
+
+def append_to_journal(path: Path, key: str, outcome: Outcome) -> None:
+    entry = {"key": key, "figures": outcome["figures"], "reason": outcome["reason"]}
+    try:
+        with path.open("a") as file:
+            # The line break comes first, to end any line that was cut short.
+            file.write(f"\n{json.dumps(entry)}")
+    except OSError as error:
+        raise FileError(f"cannot write {path}: {error.strerror}") from error

@@ -1,0 +1,166 @@
+"""What a sweep covers: its keys, from a file or a dict, and the points that they span."""
+
+import itertools
+import math
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from maptools.core.chip import load_chip, preset_names
+from maptools.core.enums import enum_word, squeeze
+from maptools.core.errors import ChipError, OptionError, suggest
+from maptools.core.files import StrPath
+from maptools.core.limits import MAX_SWEEP_POINTS, check_limit
+from maptools.core.options import compile_settings
+from maptools.core.settings import fill_message, read_settings
+from maptools.v1.chip_pb2 import Chip
+from maptools.v1.options_pb2 import CompileSettings
+
+# Keywords of `compile` that a sweep can vary, in the order of their columns.
+AXES = ("chip", "xbar", "mesh", "streams_per_tile", "fc", "quantize", "place", "route", "effort")
+_KEYS = ("models", *AXES, "seed", "set", "input_shapes", "calibration", "data", "analog")
+_SYNONYMS = {"model": "models", "chips": "chip", "xbars": "xbar", "seeds": "seed"}
+_SYNONYMS |= {"crossbar": "xbar", "crossbars": "xbar", "inputshape": "input_shapes"}
+
+
+@dataclass
+class Plan:
+    # The values of "model", of keywords of `compile`, and of chip fields such as "mesh.width".
+    axes: dict[str, list[Any]] = field(default_factory=dict)
+    input_shapes: dict[str, Any] = field(default_factory=dict)
+    calibration: str = ""
+    data: str = ""
+    analog: bool = False
+    # Where each file that the plan names is. Rows show the names as they were given.
+    paths: dict[str, Path] = field(default_factory=dict)
+
+    def points(self) -> Iterator[dict[str, Any]]:
+        for values in itertools.product(*self.axes.values()):
+            yield dict(zip(self.axes, values, strict=True))
+
+    def settings(self, point: Mapping[str, Any]) -> CompileSettings:
+        keywords = {key: point.get(key) for key in (*AXES, "seed")}
+        source = point.get("chip", "default")
+        chip = load_chip(self.paths.get(source, source))
+        for key, value in point.items():
+            if key not in (*keywords, "model"):
+                fill_message(chip, _nested(key, value))
+        is_random = "quantize" in point and self.calibration.lower() == "random"
+        keywords |= {"chip": chip, "input_shapes": self.input_shapes}
+        return compile_settings(**keywords, random_calibration=is_random or None)
+
+
+def _nested(path: str, value: object) -> Any:
+    for name in reversed(path.split(".")):
+        value = {name: value}
+    return value
+
+
+def _flattened(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in table.items():
+        if isinstance(value, Mapping):
+            yield from _flattened(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def make_plan(file: StrPath | None, given: Mapping[str, Any]) -> Plan:
+    """Join a sweep file and keys that replace its own. A slip is refused now, by name."""
+    plan = Plan()
+    table: dict[str, Any] = {}
+    chip_fields: dict[str, Any] = {}
+    sources = [(read_settings(file), Path(file).parent, f"{file}: ")] if file else []
+    for keys, folder, label in (*sources, (given, Path(), "")):
+        try:
+            part = _checked(keys, folder, plan)
+        except (OptionError, ChipError) as error:
+            raise type(error)(f"{label}{error}", error.field) from error
+        chip_fields |= part.pop("set", {})
+        table |= part
+    if "models" not in table:
+        raise OptionError("a sweep needs at least one model", "models")
+    plan.axes = {"model": table["models"], **{key: table[key] for key in AXES if key in table}}
+    plan.axes |= {**chip_fields, "seed": table.get("seed", [0])}
+    plan.input_shapes, plan.analog = table.get("input_shapes", {}), table.get("analog", False)
+    plan.calibration, plan.data = table.get("calibration", ""), table.get("data", "")
+    if ("quantize" in table) != bool(plan.calibration):
+        raise OptionError("quantize and calibration (a file, or `random`) go together")
+    if plan.analog and not (plan.data and plan.calibration):
+        raise OptionError("analog needs quantize, calibration and data", "analog")
+    points = math.prod(map(len, plan.axes.values()))
+    check_limit("the number of points in the sweep", points, MAX_SWEEP_POINTS)
+    return plan
+
+
+def _checked(keys: Mapping[str, Any], folder: Path, plan: Plan) -> dict[str, Any]:
+    names = {squeeze(key): key for key in _KEYS} | _SYNONYMS
+    table: dict[str, Any] = {}
+    for spelt, value in keys.items():
+        key = names.get(squeeze(spelt))
+        if key is None:
+            raise OptionError(f"unknown key {spelt!r}; {suggest(spelt, _KEYS)}", spelt)
+        if key in table:
+            raise OptionError(f"the key {key!r} appears twice", key)
+        if value is None:
+            continue
+        if key in ("set", "input_shapes"):
+            table[key] = _checked_table(key, value)
+        elif key == "analog":
+            table[key] = _of_type(key, value, bool, "true or false")
+        elif key in ("calibration", "data"):
+            table[key] = _file(key, value, folder, plan)
+        elif key in ("models", "chip"):
+            table[key] = [_file(key, item, folder, plan) for item in _values(key, value)]
+        else:
+            table[key] = [_checked_value(key, item) for item in _values(key, value)]
+    for chip in table.get("chip", []):
+        load_chip(plan.paths.get(chip, chip))
+    return table
+
+
+def _of_type(key: str, value: Any, kind: Any, expected: str) -> Any:
+    if not isinstance(value, kind):
+        raise OptionError(f"{key}: expected {expected}, not {value!r}", key)
+    return value
+
+
+def _values(key: str, value: object) -> list[Any]:
+    values = list(value) if isinstance(value, list | tuple | range) else [value]
+    if not values:
+        raise OptionError(f"{key}: the list is empty", key)
+    return values
+
+
+def _file(key: str, value: object, folder: Path, plan: Plan) -> str:
+    name: str = os.fspath(_of_type(key, value, str | os.PathLike, "a file's name in quotes"))
+    if name.lower() not in {"chip": preset_names(), "calibration": ["random"]}.get(key, []):
+        plan.paths[name] = (folder / name).absolute()
+    return name
+
+
+def _checked_value(key: str, value: Any) -> Any:
+    """Return the value as its column shows it, so that two spellings give one point."""
+    settings = compile_settings(**{key: value})
+    if key in ("xbar", "mesh"):
+        size: Any = settings.crossbar if key == "xbar" else settings.mesh
+        return "x".join(str(getattr(size, side.name)) for side in size.DESCRIPTOR.fields)
+    ((descriptor, parsed),) = settings.options.ListFields() or settings.ListFields()
+    return enum_word(descriptor.enum_type, parsed) if descriptor.enum_type else parsed
+
+
+def _checked_table(key: str, value: Any) -> dict[str, Any]:
+    _of_type(key, value, Mapping, "a table")
+    if key == "input_shapes":
+        compile_settings(input_shapes=value)
+        return dict(value)
+    fields = {}
+    for spelt, values in _flattened(value):
+        path = spelt.lower().replace("-", "_")
+        if squeeze(path) in map(squeeze, (*AXES, "crossbar")):
+            raise OptionError(f"set: {spelt} has a key and a flag of its own", "set")
+        fields[path] = _values(path, values)
+        for item in fields[path]:
+            fill_message(Chip(), _nested(path, item))
+    return fields

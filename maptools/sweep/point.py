@@ -1,0 +1,83 @@
+"""Compiling one point. Tasks and outcomes are plain JSON, so any worker can take them."""
+
+import hashlib
+import json
+import sys
+from pathlib import Path
+from typing import Any, TypedDict
+
+from google.protobuf import json_format
+
+from maptools.core.data import read_samples
+from maptools.core.errors import DataError, FileError, MaptoolsError
+from maptools.pipeline import run_stages
+from maptools.sim import evaluate
+from maptools.v1.options_pb2 import CompileSettings
+from maptools.v1.summary_pb2 import Summary
+
+
+class Task(TypedDict):
+    settings: dict[str, Any]
+    # Paths; the last two may be empty.
+    model: str
+    calibration: str
+    data: str
+    analog: bool
+    model_sha256: str
+
+
+class Outcome(TypedDict):
+    figures: dict[str, Any]
+    # Empty on success.
+    reason: str
+    # False for a failure that may not happen again, which a later run tries anew.
+    final: bool
+
+
+def failure(reason: str, final: bool) -> Outcome:
+    return Outcome(figures={}, reason=reason, final=final)
+
+
+def file_digest(path: Path) -> str:
+    """Return the SHA-256 of a file or of a folder's files; empty if it cannot be read."""
+    digest = hashlib.sha256()
+    try:
+        for file in sorted(filter(Path.is_file, path.rglob("*"))) if path.is_dir() else [path]:
+            with file.open("rb") as opened:
+                digest.update(bytes(file.relative_to(path)))
+                digest.update(hashlib.file_digest(opened, "sha256").digest())
+    except (OSError, ValueError):
+        return ""
+    return digest.hexdigest()
+
+
+def run_task(task: Task) -> Outcome:
+    try:
+        return Outcome(figures=_figures(task), reason="", final=True)
+    except MaptoolsError as error:
+        return failure(str(error), final=not isinstance(error, FileError))
+    except Exception as error:  # one point's fault must not end the sweep
+        return failure(f"{type(error).__name__}: {error}", final=False)
+
+
+def _figures(task: Task) -> dict[str, Any]:
+    if file_digest(Path(task["model"])) not in ("", task["model_sha256"]):
+        raise FileError(f"{task['model']} is another file on the worker, or it has changed")
+    settings = json_format.ParseDict(task["settings"], CompileSettings())
+    artifact = run_stages(task["model"], settings, task["calibration"] or None)
+    names = Summary.DESCRIPTOR.fields_by_name
+    figures = {name: getattr(artifact.summary, name) for name in names}
+    figures["warnings"] = " ".join(warning.code for warning in artifact.mapping.warnings)
+    if task["data"]:
+        samples = read_samples(task["data"], artifact.mapping.deployment.inputs)
+        if not isinstance(samples, dict) or "y" not in samples:
+            raise DataError(f"{task['data']} needs labels under the key y")
+        evaluation = evaluate(artifact, samples, samples["y"], analog=task["analog"])
+        figures |= {"top1": evaluation.top1, "top5": evaluation.top5}
+    return figures
+
+
+def serve() -> None:
+    """Answer each line of standard input, a task, with a line that holds its outcome."""
+    for line in sys.stdin:
+        print(json.dumps(run_task(json.loads(line))), flush=True)

@@ -1,0 +1,120 @@
+"""Running a sweep, and writing its table and its plot."""
+
+import contextlib
+import hashlib
+import json
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from google.protobuf import json_format
+
+from maptools.core.csv_files import write_csv
+from maptools.core.errors import MaptoolsError, OptionError
+from maptools.core.files import StrPath
+from maptools.core.progress import Progress, silent
+from maptools.sweep.journal import append_to_journal, read_journal
+from maptools.sweep.plan import Plan, make_plan
+from maptools.sweep.point import Outcome, Task, failure, file_digest
+from maptools.sweep.trade_offs import Row, mark_best, plot
+from maptools.v1.summary_pb2 import Summary
+from maptools.version import __version__
+
+
+def sweep(
+    output: StrPath,
+    file: StrPath | None = None,
+    *,
+    jobs: int | None = None,
+    scheduler: str | None = None,
+    progress: Progress = silent,
+    **keys: Any,
+) -> list[Row]:
+    """Compile every combination, write `output` (a .csv) and a plot beside it, and return the rows.
+
+    `keys` are those of a sweep file, and replace the ones in `file`. Points that an earlier call
+    with this `output` finished are not compiled again.
+    """
+    from maptools.sweep.workers import run_locally, run_on_cluster
+
+    table = Path(output)
+    if table.suffix.lower() != ".csv":
+        raise OptionError(f"a sweep's output is a .csv file, not {output}", "output")
+    plan, journal = make_plan(file, keys), table.with_suffix(".jsonl")
+    outcomes = read_journal(journal)
+    points, tasks = _tasks(plan, outcomes)
+    pending = {key: task for key, task in tasks.items() if key not in outcomes}
+    # An output that cannot be written is refused before the work, not after it.
+    _write_table(table, plan, points, outcomes)
+    try:
+        progress("sweep", len(tasks) - len(pending), len(tasks))
+        if pending:
+            done = run_on_cluster(pending, scheduler) if scheduler else run_locally(pending, jobs)
+            with contextlib.closing(done):
+                for count, (key, outcome) in enumerate(done, len(tasks) - len(pending) + 1):
+                    outcomes[key] = outcome
+                    if outcome["final"]:
+                        append_to_journal(journal, key, outcome)
+                    progress("sweep", count, len(tasks))
+    finally:
+        rows = _write_table(table, plan, points, outcomes)
+    plot(table.with_suffix(".svg"), rows, varied_axes(plan))
+    return rows
+
+
+def varied_axes(plan: Plan) -> list[str]:
+    return [name for name, values in plan.axes.items() if len(values) > 1]
+
+
+def _tasks(plan: Plan, outcomes: dict[str, Outcome]) -> tuple[dict[str, Row], dict[str, Task]]:
+    """Return the points and their tasks, by a key that covers all that decides an outcome."""
+    from maptools.frontend import external_data_files
+
+    @cache
+    def digests(name: str, is_model: bool = False) -> list[str]:
+        files = [plan.paths[name]] if name in plan.paths else []
+        with contextlib.suppress(MaptoolsError):  # compiling will give the reason
+            files += (
+                [files[0].parent / f for f in external_data_files(files[0])] if is_model else []
+            )
+        return [file_digest(file) for file in files]
+
+    points, tasks = {}, {}
+    for point in plan.points():
+        content = [digests(point["model"], True), digests(plan.calibration), digests(plan.data)]
+        try:
+            settings = json_format.MessageToDict(plan.settings(point))
+        except MaptoolsError as error:
+            key = repr(point)
+            outcomes[key] = failure(str(error), final=False)
+        else:
+            described = json.dumps([__version__, point["model"], content, settings, plan.analog])
+            key = hashlib.sha256(described.encode()).hexdigest()
+            tasks[key] = Task(
+                settings=settings,
+                model=str(plan.paths[point["model"]]),
+                calibration=str(plan.paths.get(plan.calibration, "")),
+                data=str(plan.paths.get(plan.data, "")),
+                analog=plan.analog,
+                model_sha256=content[0][0],
+            )
+        points[repr(point)] = {**point, "key": key}
+    return points, tasks
+
+
+def _write_table(
+    path: Path, plan: Plan, points: dict[str, Row], outcomes: dict[str, Outcome]
+) -> list[Row]:
+    figures = [*Summary.DESCRIPTOR.fields_by_name, *(("top1", "top5") if plan.data else ())]
+    header = [*plan.axes, "status", "best", *figures, "warnings", "reason"]
+    rows = []
+    for point in points.values():
+        outcome = outcomes.get(point["key"])
+        status = "pending" if outcome is None else "failed" if outcome["reason"] else "ok"
+        known = {**point, "status": status}
+        if outcome:
+            known |= {**outcome["figures"], "reason": outcome["reason"]}
+        rows.append({column: known.get(column) for column in header})
+    mark_best(rows)
+    write_csv(path, header, (list(row.values()) for row in rows))
+    return rows

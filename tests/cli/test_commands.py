@@ -1,0 +1,157 @@
+import json
+import os
+import pty
+import subprocess
+import termios
+
+import numpy as np
+import onnx
+import pytest
+
+import maptools as library
+from maptools.v1.summary_pb2 import Summary
+from tests.command import BIN, maptools
+from tests.networks import DIGITS, EDGE
+from tests.onnx_models import Model, assert_close, reference
+
+MODEL = DIGITS / "digits.onnx"
+
+
+@pytest.fixture(scope="module")
+def artifact(tmp_path_factory):
+    path = tmp_path_factory.mktemp("mein ordner ü") / "ziffern ü.pb"
+    done = maptools("compile", MODEL, "-o", path, "--xbar", "144×16", "--place", "Reverse-S")
+    for word in ("tiles", "utilization", "hop load", "its bound", "on the host", "1 Gemm"):
+        assert word in done.stdout
+    return path
+
+
+def test_compile_gives_the_librarys_bytes(artifact):
+    expected = library.compile(MODEL, xbar=(144, 16), place="reverse-s")
+    assert artifact.read_bytes() == expected.to_bytes()
+
+
+def test_verify_and_run(artifact, tmp_path):
+    assert "matches" in maptools("verify", artifact, "--against", MODEL).stdout
+    inputs, expected = reference(MODEL, batch=2)
+    np.savez(tmp_path / "in.npz", **inputs)
+    maptools("run", artifact, "--input", tmp_path / "in.npz", "--output", tmp_path / "out.npz")
+    assert_close(dict(np.load(tmp_path / "out.npz")), expected)
+
+
+def test_a_damaged_artifact_fails_verify_and_run_says_so(artifact, tmp_path):
+    damaged = library.load(artifact)
+    damaged.mapping.deployment.tiles[0].config.op.act.mode = 6
+    damaged.save(tmp_path / "bad.pb")
+    assert "(0, 0, 0, 0)" in maptools("verify", tmp_path / "bad.pb", status=1).stderr
+    np.savez(tmp_path / "in.npz", **reference(MODEL)[0])
+    done = maptools("run", "bad.pb", "--input", "in.npz", "--output", "out.npz", cwd=tmp_path)
+    assert "does not verify" in done.stderr
+
+
+def test_inspect_json_is_the_summary_with_its_zeros(tmp_path):
+    library.compile(EDGE / "conv_only.onnx").save(tmp_path / "a.pb")
+    summary = json.loads(maptools("inspect", tmp_path / "a.pb", "--json").stdout)
+    assert set(summary) == set(Summary.DESCRIPTOR.fields_by_name)
+    assert (summary["tiles"], summary["hop_load"], summary["host_operators"]) == (1, 0, 0)
+    assert all(isinstance(value, int | float) for value in summary.values())
+
+
+def test_inspect_shows_host_operators_and_tiles(artifact):
+    assert "--fc device" in maptools("inspect", artifact).stdout
+    assert "packet_table" in maptools("inspect", artifact, "--tile", "0,0,0,0").stdout
+    shown = json.loads(maptools("inspect", artifact, "--tile", "1,0,0,0", "--json").stdout)
+    assert shown["tile"]["position"] == shown["router"]["position"]
+    assert (
+        "no tile (9, 9, 9, 9)"
+        in maptools("inspect", artifact, "--tile", "9,9,9,9", status=1).stderr
+    )
+
+
+def test_convert_goes_round(artifact, tmp_path):
+    source = artifact
+    for name in ("a.json", "a.txtpb", "a.pb"):
+        maptools("convert", source, "-o", tmp_path / name)
+        source = tmp_path / name
+    assert source.read_bytes() == artifact.read_bytes()
+
+
+def test_a_host_segment_exports_as_a_model_that_runs(artifact, tmp_path):
+    (path,) = maptools("export-host", artifact, "-o", tmp_path).stdout.splitlines()
+    onnx.checker.check_model(path, full_check=True)
+    assert reference(path)[1]["logits"].shape == (1, 10)
+
+
+def test_chip_prints_a_chip_file(tmp_path):
+    (tmp_path / "basic.json").write_text(maptools("chip", "basic").stdout)
+    assert library.load_chip(tmp_path / "basic.json") == library.load_chip("basic")
+
+
+def test_the_error_for_a_dynamic_size_shows_the_flag_that_works(tmp_path):
+    model = Model()
+    model.save(tmp_path / "m.onnx", model.conv(model.input(["n", 3, "h", "w"], "a=b"), 3, 2))
+    refused = maptools("compile", "m.onnx", "-o", "m.pb", cwd=tmp_path, status=1)
+    assert "--input-shape a=b=1x3x" in refused.stderr
+    maptools("compile", "m.onnx", "-o", "m.pb", "--input-shape", "a=b=1x3x9x7", cwd=tmp_path)
+    assert library.load(tmp_path / "m.pb").mapping.deployment.outputs[0].shape.sizes == [1, 2, 9, 7]
+
+
+def test_names_from_a_model_cannot_steer_the_terminal(tmp_path):
+    model = Model()
+    model.save(tmp_path / "m.onnx", model.op("Abs", model.input([1, 3]), name="\x1b[2Jü\n"))
+    library.compile(tmp_path / "m.onnx").save(tmp_path / "m.pb")
+    assert "\\x1b[2Jü\\n" in maptools("inspect", tmp_path / "m.pb").stdout
+    narrow = {**os.environ, "PYTHONIOENCODING": "ascii"}
+    assert "Abs" in maptools("inspect", tmp_path / "m.pb", env=narrow).stdout
+
+
+@pytest.mark.parametrize(
+    ("content", "name", "flags", "said"),
+    [
+        (b"not a model", "m.onnx", [], "ONNX"),
+        (b"", "m.pb", [], "empty"),
+        (None, "m.onnx", [], "No such file"),
+        (MODEL.read_bytes(), "m.onnx", ["--mesh", "1x2"], "tiles"),
+        (MODEL.read_bytes(), "m.onnx", ["--xbar", "0x4"], "crossbar.rows"),
+        (MODEL.read_bytes(), "m.onnx", ["--quantize", "8"], "--calibration"),
+    ],
+    ids=["not onnx", "empty", "missing", "mesh", "crossbar", "no data"],
+)
+def test_a_refusal_names_the_cause_and_leaves_the_output(tmp_path, content, name, flags, said):
+    if content is not None:
+        (tmp_path / name).write_bytes(content)
+    (tmp_path / "out.pb").write_bytes(b"earlier")
+    assert said in maptools("compile", name, "-o", "out.pb", *flags, cwd=tmp_path, status=1).stderr
+    assert (tmp_path / "out.pb").read_bytes() == b"earlier"
+
+
+def test_the_model_is_never_overwritten(tmp_path):
+    (tmp_path / "m.onnx").write_bytes(MODEL.read_bytes())
+    maptools("compile", "m.onnx", "-o", "./m.onnx", cwd=tmp_path, status=1)
+    assert (tmp_path / "m.onnx").read_bytes() == MODEL.read_bytes()
+
+
+@pytest.mark.parametrize(
+    "words", [["compile"], ["fly"], ["compile", "m", "-o", "o", "--xbar", "4"]]
+)
+def test_wrong_usage_exits_with_2(words):
+    assert "Usage:" in maptools(*words, status=2).stderr
+
+
+def test_a_terminal_gets_progress_on_stderr(tmp_path):
+    ours, theirs = pty.openpty()
+    termios.tcsetwinsize(theirs, (24, 80))
+    words = [BIN / "maptools", "compile", MODEL, "-o", tmp_path / "a.pb", "--stop-after", "tile"]
+    subprocess.run(words, stdout=subprocess.DEVNULL, stderr=theirs, check=True)
+    shown = os.read(ours, 65536)
+    os.close(ours)
+    os.close(theirs)
+    assert b"dispatch" in shown
+
+
+def test_demo(tmp_path):
+    shown = maptools("demo", cwd=tmp_path).stdout
+    assert "98.83%" in shown
+    for name in ("digits.pb", "digits.html"):
+        assert f"maptools-demo/{name}" in shown
+        assert (tmp_path / "maptools-demo" / name).stat().st_size
