@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from maptools.analysis.network import Place
+from maptools.analysis.network import Network, Place
 from maptools.analysis.records import UNLIMITED
 from maptools.analysis.windows import conv_window, window_table
 from maptools.analysis.workload import Tile
@@ -24,10 +24,10 @@ def kind_name(kind: BufferKind.ValueType) -> str:
     return BufferKind.Name(kind).removeprefix("BUFFER_KIND_").lower()
 
 
-def sizes_for(places: Sequence[Place], peaks: NDArray[np.int64], tiles: int) -> list[TileBuffers]:
+def sizes_for(network: Network, peaks: NDArray[np.int64]) -> list[TileBuffers]:
     """Return the buffers that hold each queue's peak."""
-    sizes = [TileBuffers(window=0, pool=0, merge=0, gather=0) for _ in range(tiles)]
-    for place, peak in zip(places, peaks.tolist(), strict=True):
+    sizes = [TileBuffers(window=0, pool=0, merge=0, gather=0) for _ in network.work.tiles]
+    for place, peak in zip(network.places, peaks.tolist(), strict=True):
         buffers, values = sizes[place.tile], (peak - KINDS[place.buffer]) * place.channels
         if place.buffer == "window":
             buffers.window += values

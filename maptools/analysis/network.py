@@ -78,6 +78,9 @@ class Network:
             station.per_round * (1 + len(station.readers)) for station in self._stations
         )
 
+    def frames_per_second(self, period: float) -> float:
+        return self.ticks_per_second / (period * self.rounds_per_frame)
+
     def _ticks(self, seconds: float) -> int:
         return round(seconds * self.ticks_per_second)
 

@@ -5,12 +5,13 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from maptools.analysis.buffers import capacities_of, size_at, sizes_for
+from maptools.analysis.buffers import capacities_of, size_at
 from maptools.analysis.network import Network
 from maptools.analysis.records import UNLIMITED
 from maptools.analysis.run import MAX_ROUNDS, Run
-from maptools.core.errors import FitError, LimitError, MaptoolsError
+from maptools.core.errors import FitError, LimitError
 from maptools.core.kernels import announce_builds
 from maptools.core.progress import Progress
 from maptools.v1.chip_pb2 import TileBuffers
@@ -18,6 +19,8 @@ from maptools.v1.chip_pb2 import TileBuffers
 MAX_EVENTS_PER_FRAME = 100_000_000
 # Over all runs. An event takes two or three steps.
 MAX_STEPS = 3_000_000_000
+# Rates that differ by less than this share count as equal.
+SAME_RATE = 1e-3
 
 _STEPS_PER_EVENT = 2
 # A small mapping runs for as many rounds as these events allow, within the two limits below.
@@ -25,7 +28,7 @@ _CHEAP_EVENTS = 20_000
 _FEWEST_ROUNDS, _MOST_ROUNDS = 3, 32
 # Shared links need not fall into a pattern that repeats every round.
 _ROUNDS_TO_SETTLE = 6
-_SAME_RATE = 1e-3
+_BUFFERS_NAMED = 3
 
 
 class Timeline(NamedTuple):
@@ -76,8 +79,8 @@ class Simulation:
 
     def occupancy(
         self, period: int, limits: Sequence[TileBuffers] | None = None
-    ) -> list[TileBuffers]:
-        """Return the most that each buffer holds when input arrives evenly, a round a period."""
+    ) -> NDArray[np.int64]:
+        """Return the most that each queue holds when input arrives evenly, a round a period."""
         with self._run("sizing buffers", self._rounds - 1, limits, period) as run:
             run.feed(self._bridges, MAX_ROUNDS)
             before = None
@@ -87,8 +90,7 @@ class Simulation:
                 repeats = before is not None and np.array_equal(backlog, before)
                 overdue = run.clock["rounds_done"] >= self._rounds + _ROUNDS_TO_SETTLE
                 if overdue or (repeats and rounds >= self._rounds - 1):
-                    network = self._network
-                    return sizes_for(network.places, run.queues["peak"], len(network.crossbars))
+                    return np.array(run.queues["peak"])
                 before = backlog
         raise LimitError(f"the simulation did not settle in {MAX_ROUNDS:,} frames")
 
@@ -120,13 +122,16 @@ class Simulation:
                 latencies.append(float(last[here & is_tapped].max(initial=0)))
         return Timeline(latencies, starts.tolist(), ends.tolist())
 
-    def _deadlock(self, queues: list[int], sizes: Sequence[TileBuffers]) -> MaptoolsError:
-        places = [self._network.places[queue] for queue in queues]
-        full = dict.fromkeys(
+    def _deadlock(self, queues: list[int], sizes: Sequence[TileBuffers]) -> FitError:
+        # Back-pressure spreads upstream, so the last of the full queues is nearest the cause.
+        places = dict.fromkeys(self._network.places[queue] for queue in reversed(queues))
+        full = [
             f"the {place.buffer} buffer of {self._network.work.tiles[place.tile]} is full "
             f"with room for {size_at(place, sizes[place.tile]):,} values"
             for place in places
-        )
+        ]
+        if len(full) > _BUFFERS_NAMED:
+            full[_BUFFERS_NAMED:] = [f"{len(full) - _BUFFERS_NAMED:,} more before them"]
         return FitError(f"the chip deadlocks: {', and '.join(full)}", "chip.buffers")
 
     def period(self, sizes: Sequence[TileBuffers], pace: int = 0) -> float:
@@ -141,10 +146,9 @@ class Simulation:
             # Back-pressure shows only after it has gone round all the rounds under way.
             rounds = max(self._rounds, 2 * int(run.clock["open_round"]) + 1)
             period = _late_period(run, rounds)
-            if abs(period - bound) > _SAME_RATE * bound:
+            if abs(period - bound) > SAME_RATE * bound:
                 period = _late_period(run, 3 * rounds)
-        # Over a few rounds, work that was queued can end sooner than the bound allows for ever.
-        return max(period, bound)
+        return period
 
 
 def _late_period(run: Run, rounds: int) -> float:

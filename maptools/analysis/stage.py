@@ -1,30 +1,27 @@
 """Putting the bound, the simulation and the costs together."""
 
 import math
-from collections.abc import Sequence
 from itertools import groupby
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from maptools.analysis import costs
 from maptools.analysis.bound import busiest_parts
-from maptools.analysis.buffers import find_shortfalls, kind_name, share_out, total_values
+from maptools.analysis.buffers import KINDS, total_values
 from maptools.analysis.network import Network
 from maptools.analysis.workload import Workload
 from maptools.core.chip import load_chip
-from maptools.core.errors import ArtifactError, FitError, LimitError
+from maptools.core.errors import ArtifactError, LimitError
 from maptools.core.progress import Progress, silent
 from maptools.core.stages import require_stage
-from maptools.v1.analysis_pb2 import Analysis, BufferShortfall
+from maptools.v1.analysis_pb2 import Analysis
 from maptools.v1.chip_pb2 import TileBuffers
 from maptools.v1.deployment_pb2 import Deployment
 from maptools.v1.mapping_pb2 import Mapping, Warning
 from maptools.v1.options_pb2 import Stage
 
-if TYPE_CHECKING:
-    from maptools.analysis.simulation import Simulation
-
 # A rate further below the bound than this gets a warning.
 _NEAR_BOUND = 0.98
+_TICK_ROUNDING = 1e-4
 
 
 class Analyzed(NamedTuple):
@@ -75,21 +72,22 @@ def sustained_rate(mapping: Mapping, progress: Progress = silent) -> float:
 
     A FitError reports a deadlock, and names the tiles and buffers that are full.
     """
+    from maptools.analysis.sizing import rate_with
+
     work = _workload(mapping)
     if not work.tiles:
         return 0.0
     sizes = [tile.buffers for tile in mapping.deployment.tiles]
     for tile, buffers in zip(work.tiles, sizes, strict=True):
-        streams = len(tile.stored_channels)
-        if len(buffers.window_parts) != (streams if streams > 1 else 0) or not all(
-            buffers.HasField(kind) for kind in ("window", "pool", "merge", "gather")
-        ):
+        if not KINDS.keys() <= {field.name for field, _ in buffers.ListFields()}:
             raise ArtifactError(f"{tile} lacks a buffer size; run the analyze stage first")
-    seconds = busiest_parts(work)[0].busy_seconds
-    network = Network(work, seconds)
-    simulation = _simulation(network, progress)
-    simulation.one_frame(sizes)
-    return network.period / simulation.period(sizes) / seconds
+        parts = buffers.window_parts or [buffers.window]
+        if len(parts) != len(tile.stored_channels) or sum(parts) != buffers.window:
+            raise ArtifactError(
+                f"{tile} must have one of buffers.window_parts for each cast input, and they "
+                "must add up to buffers.window"
+            )
+    return rate_with(Network(work, busiest_parts(work)[0].busy_seconds), sizes, progress)
 
 
 def _workload(mapping: Mapping) -> Workload:
@@ -98,62 +96,36 @@ def _workload(mapping: Mapping) -> Workload:
     return Workload(mapping, load_chip(mapping.chip))
 
 
-def _simulation(network: Network, progress: Progress) -> "Simulation":
-    from maptools.analysis.simulation import Simulation
-
-    return Simulation(network, progress)
-
-
 def _warning(code: str, message: str) -> Warning:
     return Warning(stage=Stage.STAGE_ANALYZE, code=code, message=message)
 
 
 def _simulate(work: Workload, result: Analyzed, progress: Progress) -> None:
-    analysis = result.analysis
-    network = Network(work, analysis.bottleneck.busy_seconds)
-    simulation = _simulation(network, progress)
-    sizes = simulation.occupancy(network.period)
-    shortfalls = list(find_shortfalls(sizes, work.chip.buffers))
-    if shortfalls:
-        pairs = zip(work.tiles, sizes, strict=True)
-        limits = [share_out(work.chip.buffers, tile, needed) for tile, needed in pairs]
-        try:
-            simulation.one_frame(limits)
-        except FitError as error:
-            raise FitError(f"{error}. {_describe(shortfalls, work)}", error.field) from None
-        sizes = simulation.occupancy(math.ceil(simulation.period(limits, network.period)), limits)
-    timeline = simulation.one_frame(sizes)
-    share = network.period / simulation.period(sizes)
+    from maptools.analysis.sizing import describe_shortfalls, size_buffers
 
-    analysis.simulated = True
-    analysis.frames_per_second = share * analysis.bound_frames_per_second
+    analysis, bound = result.analysis, result.analysis.bound_frames_per_second
+    network = Network(work, analysis.bottleneck.busy_seconds)
+    sizes, shortfalls, rate, timeline = size_buffers(network, progress)
+    # Ticks are rounded, and over a few frames queued work can end faster than it could for ever.
+    rate = bound if rate > bound * (1 - _TICK_ROUNDING) else rate
+    analysis.simulated, analysis.frames_per_second = True, rate
     analysis.segment_latency_seconds.extend(timeline.latencies)
     analysis.latency_seconds = sum(timeline.latencies)
     analysis.shortfalls.extend(shortfalls)
     for number, figures in enumerate(analysis.tiles):
         figures.start_seconds, figures.end_seconds = timeline.starts[number], timeline.ends[number]
         result.deployment.tiles[number].buffers.CopyFrom(sizes[number])
-    reached = f"the chip reaches {share:.1%} of the rate that its slowest part allows"
+    slowed = f"the rate is {rate / bound:.1%} of what the slowest part allows"
     if shortfalls:
-        message = f"with its buffers, {reached}. {_describe(shortfalls, work)}"
-        result.warnings.append(_warning("buffers_too_small", message))
-    elif share < _NEAR_BOUND:
-        message = f"{reached}, as streams hold each other up on busy links; try wider links"
-        result.warnings.append(_warning("below_bound", message))
-
-
-def _describe(shortfalls: Sequence[BufferShortfall], work: Workload) -> str:
-    """Return a sentence on the worst shortfall of each kind."""
-    parts = []
-    by_kind = sorted(shortfalls, key=lambda short: (short.buffer, -short.needed))
-    for kind, group in groupby(by_kind, lambda short: short.buffer):
-        worst, *others = group
-        parts.append(
-            f"buffers.{kind_name(kind)} from {worst.available:,} to {worst.needed:,} values "
-            f"({worst.needed - worst.available:,} more, for {work.tiles[worst.tile]}"
-            + (f"; {len(others) + 1:,} tiles fall short)" if others else ")")
+        effect = slowed if rate < bound else "the rate holds as pixels wait further upstream"
+        message = (
+            f"full buffers stall some tiles, and {effect}; to avoid all stalls, raise the "
+            f"chip's {describe_shortfalls(shortfalls, work)}"
         )
-    return f"To run at full rate without stalls, raise the chip's {', and '.join(parts)}"
+        result.warnings.append(_warning("buffers_too_small", message))
+    elif rate < _NEAR_BOUND * bound:
+        message = f"streams hold each other up on busy links, and {slowed}; try wider links"
+        result.warnings.append(_warning("below_bound", message))
 
 
 def _add_costs(work: Workload, sizes: list[TileBuffers], analysis: Analysis) -> None:

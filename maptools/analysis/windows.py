@@ -67,13 +67,13 @@ def window_table(window: Window) -> NDArray[np.int32]:
     return table
 
 
-def _reach(axis: Axis) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+def _reach(axis: Axis) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
     """Return the first and the last input that each output reads; -1 where it reads none."""
     start = np.arange(axis.outputs, dtype=np.int64) * axis.stride - axis.pad
     end = (axis.inputs - 1) * axis.input_dilation
     first_tap = np.maximum(-(start // axis.dilation), 0)
     last_tap = np.minimum((end - start) // axis.dilation, axis.kernel - 1)
-    first, last = np.full_like(start, -1), np.full_like(start, -1)
+    first, last = np.full((2, axis.outputs), -1, np.int32)
     # Taps between two inputs read inserted zeros, so look inward from each end.
     for step in reversed(range(min(axis.input_dilation, axis.kernel))):
         for found, tap in ((first, first_tap + step), (last, last_tap - step)):
