@@ -11,6 +11,8 @@ from maptools.v1.tensor_pb2 import TensorInfo
 _MAX_MULTIPLY_ADDS = 2**34
 # How much slower than that a pool takes a value into its window.
 _POOL_COST = 32
+# The same for one value of a cubic Resize.
+_CUBIC_COST = 4096
 
 
 def element_count(info: TensorInfo) -> int:
@@ -32,6 +34,8 @@ def is_quick(op: Operator, infos: Mapping[str, TensorInfo], results: Sequence[Te
         # With few filters, unrolling the windows costs as much as a pool.
         slowness = max(_POOL_COST // max(filters, 1), 1)
         work = slowness * math.prod(window) * (counts[0] if "Transpose" in op.op_type else produced)
+    elif attribute(op, "mode") == "cubic":
+        work = _CUBIC_COST * produced
     elif any(word in op.op_type for word in ("MatMul", "Gemm", "Einsum")):
         work = math.isqrt(produced * math.prod(sorted(counts)[-2:]))
     return work <= _MAX_MULTIPLY_ADDS

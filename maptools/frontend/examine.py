@@ -10,6 +10,7 @@ from onnx import helper
 from maptools.core.errors import ModelError
 from maptools.core.tensors import Array, static_shape
 from maptools.frontend.effort import element_count, is_quick
+from maptools.frontend.hazards import check_hazards
 from maptools.frontend.operators import attribute, kind, operand, reads
 from maptools.frontend.plain import check_reshape, check_window, is_plain, may_be_misinferred
 from maptools.frontend.probe import SMALL, Probe, evaluate_in_numpy, infer
@@ -124,6 +125,7 @@ class Examiner:
         )
 
     def _work_out(self, op: Operator) -> list[Finding]:
+        check_hazards(op, self.infos, self.constants)
         check_window(op, [self.shape(name) for name in op.inputs])
         operands = [self.infos[name] for name in reads(op)]
         inferred = infer(op, self.infos, self.constants)
@@ -196,6 +198,12 @@ class Examiner:
         if any(info.containers or info.data_type == DATA_TYPE_STRING for info in results):
             return False
         size = sum(element_count(info) * _dtype(info).itemsize for info in results)
+        if any(static_shape(info) is None for info in results):
+            operands = [self.constants[name] for name in reads(op)]
+            if _asks_for_much(operands[1:]):
+                return False
+            # At most an index on each axis for each element, as from NonZero.
+            size += sum(8 * array.ndim * array.size for array in operands)
         return size <= self._allowance and is_quick(op, self.infos, results)
 
     def _folded(self, values: Sequence[Array]) -> list[Finding]:
@@ -225,8 +233,7 @@ class Examiner:
             ]
             if op.op_type in _SIZED_BY_DATA or any(i.name not in self.constants for i in steering):
                 return False
-            sizes = [self.constants[i.name] for i in steering if i.data_type in _INDICES]
-            if any(math.prod(s.ravel()[:8].tolist()) > _MAX_ELEMENTS for s in sizes if s.size > 2):
+            if _asks_for_much(self.constants[info.name] for info in steering):
                 return False
         held = sum(math.prod(s) for info in variables for s in self.items.get(info.name, ()))
         size = max(held + sum(map(element_count, variables)), sum(map(element_count, results)))
@@ -241,6 +248,12 @@ class Examiner:
         if info.containers:
             return list(map(filled, self.items[info.name]))
         return filled(tuple(info.shape.sizes))
+
+
+def _asks_for_much(operands: Iterable[Array]) -> bool:
+    """Tell whether a constant, if it is a shape, is that of something too large to make."""
+    shapes = [a.tolist() for a in operands if a.dtype == np.int64 and a.ndim == 1 and a.size <= 8]
+    return any(len(shape) > 2 and math.prod(shape) > _MAX_ELEMENTS for shape in shapes)
 
 
 def _widened(small: Thin) -> list[Finding]:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from maptools.core.errors import ModelError
 from maptools.core.files import StrPath
+from maptools.core.model_file import ModelFile, naming
 from maptools.core.onnx_export import names_read, nested_operators
 from maptools.core.params import ModelParams
 from maptools.core.progress import Progress, silent
@@ -13,7 +14,6 @@ from maptools.frontend.batch import output_batch_axes
 from maptools.frontend.examine import Examiner
 from maptools.frontend.flatten import Flattener, true_inputs
 from maptools.frontend.inputs import resolve_inputs, shape_flag
-from maptools.frontend.model_file import ModelFile, naming
 from maptools.frontend.operators import Names, describe, needed_for, number, reads
 from maptools.frontend.propagate import Propagation
 from maptools.frontend.qdq import declared_by_weights, replace_pairs

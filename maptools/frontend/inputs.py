@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import onnx
 
 from maptools.core.errors import ModelError, OptionError, suggest
-from maptools.frontend.operators import text
+from maptools.core.model_file import text
 from maptools.frontend.values import STORABLE_TYPES, check_shape, make_info, read_type, type_name
 from maptools.v1.tensor_pb2 import TensorInfo
 

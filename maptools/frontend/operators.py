@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from maptools.core.errors import ModelError
+from maptools.core.model_file import text
 from maptools.v1.onnx_operator_pb2 import Operator
 
 # Their second output is optional, and leaving it out changes nothing else.
@@ -26,11 +27,6 @@ class Names:
             name = f"{wanted}_{self._suffixes[wanted]}"
         self._taken.add(name)
         return name
-
-
-def text(value: str | bytes) -> str:
-    """Return an ONNX string field, which protobuf gives as bytes if it is not UTF-8."""
-    return value if isinstance(value, str) else value.decode(errors="backslashreplace")
 
 
 def kind(op: Operator) -> str:

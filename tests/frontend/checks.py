@@ -128,7 +128,7 @@ def ints(*values):
 
 
 def save(model, folder, *outputs, edit=None, domains=()):
-    """Write a tests.onnx_models.Model without stored types, after `edit` has changed its message."""
+    """Write a Model without stored types, after `edit` has changed its message."""
     results = [onnx.ValueInfoProto(name=name) for name in outputs]
     graph = onnx.helper.make_graph(model.nodes, "test", model.inputs, results, model.weights)
     opsets = [("", model.opset), *((domain, 1) for domain in domains)]

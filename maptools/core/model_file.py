@@ -13,7 +13,6 @@ from google.protobuf.message import DecodeError
 from maptools.core.errors import FileError, LimitError, ModelError
 from maptools.core.files import StrPath, read_bytes
 from maptools.core.onnx_export import MAX_ONNX_BYTES
-from maptools.frontend.operators import text
 
 _AGAIN = "export or copy the model again"
 
@@ -28,6 +27,11 @@ def model_digest(path: StrPath) -> str:
     """Return the `model_sha256` that importing the model gives."""
     with naming(path):
         return ModelFile(path).digest()
+
+
+def text(value: str | bytes) -> str:
+    """Return an ONNX string field, which protobuf gives as bytes if it is not UTF-8."""
+    return value if isinstance(value, str) else value.decode(errors="backslashreplace")
 
 
 @contextmanager
