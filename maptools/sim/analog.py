@@ -12,8 +12,9 @@ from maptools.core.params import ModelParams
 from maptools.core.stages import require_stage
 from maptools.core.tensors import Array
 from maptools.sim.checks import Shape, damage, require, signed_range
-from maptools.sim.crossbar import Crossbar, Matrix, exact_type
+from maptools.sim.crossbar import Crossbar
 from maptools.sim.device import MakeCrossbar
+from maptools.sim.matrix import ByteMatrix, ByteMultiplier, Matrix, exact_type
 from maptools.v1.chip_pb2 import AnalogErrors, Chip, Precision
 from maptools.v1.deployment_pb2 import DeployedTile, Deployment
 from maptools.v1.mapping_pb2 import Mapping
@@ -35,7 +36,7 @@ def analog_crossbars(mapping: Mapping) -> MakeCrossbar:
         check_chip(Chip(crossbar=deployment.crossbar, analog=mapping.chip.analog))
     except ChipError as error:
         raise damage("the chip", f"is impossible: {error}") from error
-    return partial(AnalogCrossbar, errors=mapping.chip.analog)
+    return partial(AnalogCrossbar, errors=mapping.chip.analog, multiplier=ByteMultiplier())
 
 
 def check_adcs(deployment: Deployment, purpose: str) -> None:
@@ -85,16 +86,17 @@ class AnalogCrossbar(Crossbar):
         deployment: Deployment,
         params: ModelParams,
         errors: AnalogErrors,
+        multiplier: ByteMultiplier,
     ) -> None:
         super().__init__(tile, streams, deployment, params)
         require(tile.adc_step, tile, "has no ADC step")
-        self._errors = errors
+        self._errors, self._multiplier = errors, multiplier
         self._largest_weight = signed_range(self.precision.weight_bits)[1]
         self._faulty = errors.programming_noise or errors.stuck_at_zero or errors.stuck_at_max
 
     def sums(self, streams: Sequence[Array]) -> Array:
         step, adc_bits, noisy = self.tile.adc_step, self.precision.adc_bits, self._errors.read_noise
-        matrix = self._written if self._faulty else self.matrix
+        matrix = self._written
         largest_code = signed_range(adc_bits)[1]
         if step == 1 and matrix.reach <= largest_code and not (self._faulty or noisy):
             # The ADC can neither round nor saturate.
@@ -122,8 +124,10 @@ class AnalogCrossbar(Crossbar):
         return sums
 
     @cached_property
-    def _written(self) -> Matrix:
+    def _written(self) -> Matrix | ByteMatrix:
         """What the cells hold after programming."""
+        if not self._faulty:
+            return self.matrix if self.is_diagonal else ByteMatrix(self.cells(), self._multiplier)
         errors, largest = self._errors, self._largest_weight
         cells = self.cells().astype(np.float32)
         units = 2 ** (_CELL_BITS - self.precision.weight_bits)

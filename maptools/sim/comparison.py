@@ -103,17 +103,15 @@ def _exposing_host_tensors(artifact: Artifact) -> Artifact:
 
 def _seeded_frame(deployment: Deployment, reference: "Reference") -> Frame:
     """Return noise on which the model is finite, if need be with no negative values."""
-    ranges = {
-        bridge.view.tensor.name: bridge.quant.max * min(bridge.quant.scales)
-        for bridge in deployment.bridges
-        if bridge.quant.scales
-    }
+    quants = {bridge.view.tensor.name: bridge.quant for bridge in deployment.bridges}
     noise = calibration_frames(deployment.inputs, None)[0]
     positive = dict(noise)
     for name, values in noise.items():
         if values.dtype.kind == "f":
-            # An input that is quantized on entry should use its range, and stay inside it.
-            noise[name] = values * (ranges.get(name, 4) / 4)
+            if name in quants and (quant := quants[name]).scales:
+                # An input that is quantized on entry should use its range, and stay inside it.
+                ends = np.where(values < 0, -quant.min, quant.max) * min(quant.scales)
+                noise[name] = (values * ends / 4).astype(values.dtype)
             positive[name] = np.abs(noise[name])
     for feeds in (noise, positive):
         [frame] = check_feeds(deployment.inputs, feeds)
@@ -152,7 +150,7 @@ def _differences(
         errors, values = _errors(actual[name], values)
         largest = float(np.abs(values).max(initial=0))
         if in_parts:
-            size = max(rms(values), allowed.get(name, 0), 1e-12)
+            size = max(rms(values), 1e-12)
             found.error = rms(errors) / size
             found.tolerance = (tolerance * max(largest, 1e-12) + allowed.get(name, 0)) / size
         else:

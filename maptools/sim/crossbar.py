@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -10,45 +9,9 @@ from maptools.core import limits
 from maptools.core.params import ModelParams
 from maptools.core.tensors import Array
 from maptools.sim.checks import FLOAT_TYPES, Shape, require, require_param, require_size, sides
+from maptools.sim.matrix import Matrix
 from maptools.sim.windows import Windows
 from maptools.v1.deployment_pb2 import DeployedTile, Deployment
-
-
-class Matrix:
-    """Cells [columns, rows], in a float type that BLAS multiplies.
-
-    Sums are exact if each product is a whole number of units, and a cell of 1 gives at most
-    `units`. With `diagonal`, column c reads only each `columns`th row from row c, and has only
-    those cells, as on a depthwise or identity Conv.
-    """
-
-    def __init__(self, cells: Array, units: int, diagonal: bool = False) -> None:
-        self.diagonal = diagonal
-        # The largest magnitude of a column's sum, for inputs of 0 and 1.
-        self.reach = 0.0
-        if units:
-            wide = cells.astype(np.float32, copy=False)
-            total = np.abs(wide).sum(1, np.float64)
-            self.reach = float((total + np.abs(wide.sum(1, np.float64))).max() / 2)
-            cells = wide
-        self.dtype = exact_type(2 * self.reach * units)
-        self._cells = np.ascontiguousarray(cells.T, self.dtype)
-
-    def multiply(self, rows: Array, out: Array | None = None) -> Array:
-        """Return [pixels, columns] for [pixels, rows]."""
-        rows = rows.astype(self.dtype, copy=False)
-        sums: Array
-        if self.diagonal:
-            stacked = rows.reshape(len(rows), *self._cells.shape)
-            sums = np.einsum("pkc,kc->pc", stacked, self._cells, out=out)
-        else:
-            sums = np.matmul(rows, self._cells, out=out)
-        return sums
-
-
-def exact_type(largest: float) -> type[np.floating[Any]]:
-    """Return the narrowest float type that holds every whole number up to `largest`."""
-    return np.float32 if largest <= 2**24 else np.float64
 
 
 class Crossbar:
@@ -101,16 +64,19 @@ class Crossbar:
         return sums.astype(np.int64) if self.quantized else sums
 
     @cached_property
+    def is_diagonal(self) -> bool:
+        """Whether the rows are, over and over, one channel for each column that it alone reads."""
+        if self._weights.shape[:2] != (self.tile.config.op.conv.groups, 1):
+            return False
+        own = np.arange(self.columns.start, self.columns.stop)
+        return np.array_equal(self.windows.channels, np.tile(own, self.windows.rows // len(own)))
+
+    @cached_property
     def matrix(self) -> Matrix:
-        channels, own = self.windows.channels, np.arange(self.columns.start, self.columns.stop)
-        diagonal = (
-            self._weights.shape[:2] == (self.tile.config.op.conv.groups, 1)
-            and not len(channels) % len(own)
-            and bool((channels.reshape(-1, len(own)) == own).all())
-        )
-        if diagonal:
+        if self.is_diagonal:
             flat = self._weights.reshape(len(self._weights), -1)
-            cells = flat[channels, self.windows.positions].reshape(-1, len(own)).T
+            cells = flat[self.windows.channels, self.windows.positions]
+            cells = cells.reshape(-1, self.shape.channels).T
         else:
             cells = self.cells()
-        return Matrix(cells, 2**7 if self.quantized else 0, diagonal)
+        return Matrix(cells, 2**7 if self.quantized else 0, self.is_diagonal)

@@ -4,7 +4,7 @@ import pytest
 
 from maptools.core.errors import DataError
 from maptools.sim import Simulator, run
-from maptools.sim.crossbar import Matrix
+from maptools.sim.matrix import Matrix
 from tests.onnx_models import Model, reference
 from tests.random_graphs import random_chip, random_model
 from tests.sim import plain
