@@ -145,11 +145,11 @@ def _check_sizes(model: onnx.ModelProto) -> None:
 
 
 def _mismatch(value: Any, info: TensorInfo) -> str | None:
-    if info.containers:
+    if info.containers or not info.data_type:
         return None
     if not isinstance(value, np.ndarray):
         return "is not a tensor"
-    if info.data_type and value.dtype != (dtype := numpy_dtype(info.data_type)):
+    if value.dtype != (dtype := numpy_dtype(info.data_type)):
         is_text = dtype.hasobject and value.dtype.kind == "U"
         if not is_text:
             return f"has type {value.dtype}, not {dtype}"

@@ -32,7 +32,7 @@ def check_hazards(
         raise refusal(op, "its equation is malformed")
     if op.op_type == "Split" and attribute(op, "num_outputs") not in (None, len(op.outputs)):
         raise refusal(op, "its attribute 'num_outputs' is not the number of its outputs")
-    if op.op_type == "SplitToSequence" and operand(op, 0) and not operand(op, 1):
+    if op.op_type == "SplitToSequence" and operand(op, 0) in infos and not operand(op, 1):
         sizes, axis = infos[op.inputs[0]].shape.sizes, attribute(op, "axis", 0)
         if axis in range(-len(sizes), len(sizes)):
             check_limit(f"the number of parts of {describe(op)}", sizes[axis], MAX_OPERATORS)

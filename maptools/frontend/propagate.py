@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from maptools.core.errors import ModelError
 from maptools.core.onnx_export import nested_operators
 from maptools.frontend.examine import Examiner, Finding
+from maptools.frontend.hazards import check_hazards
 from maptools.frontend.operators import (
     attribute,
     has_subgraph,
@@ -86,6 +87,8 @@ class Propagation:
         known = self.known
         if kind(op) == "If" and math.prod(known.shape(operand(op, 0)) or ()) != 1:
             raise refusal(op, "its condition is not a single value")
+        for inner in nested_operators([op]):
+            check_hazards(inner, known.infos, known.constants)
         names = [name for name in dict.fromkeys(reads(op)) if name not in known.constants]
         variables = [known.infos[name] for name in names]
         results = Probe(op, variables, known.constants).declared()
