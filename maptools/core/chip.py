@@ -47,6 +47,8 @@ _BOUNDS: dict[str, tuple[float, float]] = {
     "costs.adcs.bits": (1, 32),
 }
 _ANY_AMOUNT = (0, math.inf)
+# In joules or mm2, so that totals stay finite.
+_MAX_COST = 1e6
 
 
 def preset_names() -> list[str]:
@@ -146,3 +148,5 @@ def _check_bounds(message: Message, prefix: str) -> None:
             if not (least <= value <= most and math.isfinite(value)):
                 allowed = "0 or more" if most == math.inf else f"from {least:g} to {most:g}"
                 raise ChipError(f"{path} must be {allowed}, not {value}", path)
+            if path.startswith("costs.") and value > _MAX_COST:
+                raise ChipError(f"{path} must be at most {_MAX_COST:g}, not {value}", path)
