@@ -45,7 +45,8 @@ def read_samples(
 ) -> dict[str, Array] | Array:
     """Read an .npz file, an .npy file, or a folder of images for a model with these inputs.
 
-    A folder of folders gives the images as `x`, and as `y` the rank of each one's folder by name.
+    A folder of folders gives the images as `x`, and as `y` the class of each: its folder's name if
+    all of those are numbers, or else its folder's rank by name.
     Without `inputs`, images are float32 and channels-first, and grey only if all of them are.
     """
     if Path(path).is_dir():

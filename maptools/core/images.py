@@ -73,17 +73,23 @@ def _find_images(folder: Path) -> tuple[list[Path], list[int] | None]:
     try:
         entries = sorted(path for path in folder.iterdir() if not _hidden(path.name))
         loose = list(filter(_is_image, entries))
-        classes = [_images_under(path) for path in entries if path.is_dir()]
+        classes = {path.name: _images_under(path) for path in entries if path.is_dir()}
     except OSError as error:
         raise FileError(f"cannot read {error.filename or folder}: {error.strerror}") from error
-    files = [file for members in classes for file in members]
+    files = [file for members in classes.values() for file in members]
     if loose:
         return loose + files, None
     if not files:
         raise DataError(
             f"{folder} holds no images; expected files that end in {', '.join(_SUFFIXES)}"
         )
-    return files, [label for label, members in enumerate(classes) for _ in members]
+    # Sorted as text, folder 10 would come before folder 2.
+    numbered = all(name.isdecimal() and len(name) < 10 for name in classes if classes[name])
+    return files, [
+        int(name) if numbered else rank
+        for rank, (name, members) in enumerate(classes.items())
+        for _ in members
+    ]
 
 
 def _images_under(folder: Path) -> list[Path]:
@@ -101,14 +107,12 @@ def _is_image(path: Path) -> bool:
 
 def _model_shape(inputs: Sequence[TensorInfo]) -> tuple[int, tuple[int, int], bool]:
     """Return the channels and the size of the model's images, and whether channels come last."""
-    if len(inputs) == 1:
-        match list(inputs[0].shape.sizes):
-            case [_, channels, height, width] | [channels, height, width] if (
-                channels in _MODE_OF_CHANNELS
-            ):
-                return channels, (height, width), False
-            case [_, height, width, channels] if channels in _MODE_OF_CHANNELS:
-                return channels, (height, width), True
+    sizes = inputs[0].shape.sizes if len(inputs) == 1 else []
+    for channels in (3, 1, 4):
+        if len(sizes) in (3, 4) and sizes[-3] == channels:
+            return channels, (sizes[-2], sizes[-1]), False
+        if len(sizes) == 4 and sizes[-1] == channels:
+            return channels, (sizes[1], sizes[2]), True
     takes = ", ".join(f"{info.name!r} of shape {list(info.shape.sizes)}" for info in inputs)
     raise DataError(
         "a folder of images feeds a model with one input of 1, 3 or 4 channels, and this one takes "

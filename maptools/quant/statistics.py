@@ -76,7 +76,7 @@ class Statistics:
             )
             for number in (entry.host for entry in self._schedule if entry.HasField("host"))
         }
-        size = min(max(_BATCH_VALUES // _largest_tensor(device), 1), _BATCH_FRAMES)
+        size = min(max(_BATCH_VALUES // _largest_tensor(mapping), 1), _BATCH_FRAMES)
         starts = range(0, len(frames), size)
         done, total = count(1), len(starts) * len(device.operators)
         progress(_TASK, 0, total)
@@ -193,22 +193,26 @@ def _conv_operator(conv: Convolution) -> Operator:
 
 def _stream(bridge: Bridge, tensor: Array) -> Array:
     """Return a view of the channels that cross the bridge."""
-    return as_images(bridge.view, tensor)[:, bridge.channels.first : bridge.channels.end]
+    return _as_images(bridge.view, tensor)[:, bridge.channels.first : bridge.channels.end]
 
 
-def as_images(view: ImageView, tensor: Array) -> Array:
+def _as_images(view: ImageView, tensor: Array) -> Array:
     shape = view.shape
     if view.order == graph_pb2.ELEMENT_ORDER_CHANNELS_LAST:
         return np.moveaxis(tensor.reshape(-1, shape.height, shape.width, shape.channels), -1, 1)
     return tensor.reshape(-1, shape.channels, shape.height, shape.width)
 
 
-def _largest_tensor(device: graph_pb2.DeviceGraph) -> int:
+def _largest_tensor(mapping: Mapping) -> int:
+    device = mapping.device_graph
     convs = [layer.config.conv for layer in device.operators]
-    sizes = [(conv.input_channels, conv.input_size) for conv in convs]
-    sizes += [(conv.output_channels, conv.output_size) for conv in convs]
+    maps = [(conv.input_channels, conv.input_size) for conv in convs]
+    maps += [(conv.output_channels, conv.output_size) for conv in convs]
     images = max(bridge.view.images for bridge in device.bridges)
-    return images * max(math.prod((depth, size.height, size.width)) for depth, size in sizes)
+    shapes: list[Sequence[int]] = [(images, depth, at.height, at.width) for depth, at in maps]
+    shapes += [info.shape.sizes for part in mapping.host_graph.segments for info in part.outputs]
+    shapes += [bridge.view.tensor.shape.sizes for bridge in device.bridges]
+    return max(map(math.prod, shapes))
 
 
 def _finite(values: Array, label: str) -> Array:

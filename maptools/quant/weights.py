@@ -141,7 +141,7 @@ class _Columns:
             kept = np.abs(errors).max(axis=1) < 0.1  # float16 weights are this far off
             steps[kept], self._floors[kept] = own[kept], self._least
         if self._real_bias is not None:
-            steps = np.maximum(steps, np.abs(self._real_bias) / min(_LARGEST_BIAS, self._room - 1))
+            steps = np.maximum(steps, np.abs(self._real_bias) / _LARGEST_BIAS)
         self._round(steps)
 
     def _search(self) -> Array:

@@ -1,0 +1,39 @@
+import numpy as np
+import pytest
+
+from maptools.quant.grids import calibrated
+from maptools.quant.histogram import Histogram
+from maptools.v1.quant_pb2 import CalibrationMethod
+from tests.quant.subjects import noise
+
+
+def grid_for(values, bits, method):
+    seen = Histogram()
+    for part in np.array_split(values, 3):
+        seen.add(part)
+    return calibrated(seen, bits, CalibrationMethod.Value(f"CALIBRATION_METHOD_{method}"))
+
+
+def test_min_max_reaches_the_largest_magnitude():
+    grid = grid_for(np.float32([1, -5.08, 3]), 8, "MIN_MAX")
+    assert (grid.scales[0], grid.least, grid.most) == (pytest.approx(0.04), -128, 127)
+
+
+def test_percentile_ignores_outliers_and_zeros():
+    values = noise(200_000)
+    values[:3] = 1000
+    expected = np.percentile(np.abs(values), 99.99)
+    sparse = np.concatenate([values, np.zeros(400_000, np.float32)])
+    assert grid_for(sparse, 8, "PERCENTILE").scales[0] * 127 == pytest.approx(expected, rel=0.01)
+
+
+@pytest.mark.parametrize("bits", [2, 4, 8])
+@pytest.mark.parametrize("shape", [lambda x: x, lambda x: x**3, lambda x: np.maximum(x, 0), np.exp])
+def test_mse_is_as_good_as_a_search_on_the_values_themselves(bits, shape):
+    values, most = shape(noise(20_000)), 2 ** (bits - 1) - 1
+
+    def error(scale):
+        return np.square(np.clip(np.rint(values / scale), -most - 1, most) * scale - values).mean()
+
+    best = min(map(error, np.geomspace(0.01, 1, 300, dtype="f") * np.abs(values).max() / most))
+    assert error(grid_for(values, bits, "MSE").scales[0]) < 1.03 * best
