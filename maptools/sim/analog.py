@@ -2,7 +2,8 @@
 
 import hashlib
 from collections.abc import Sequence
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
+from statistics import NormalDist
 
 import numpy as np
 
@@ -20,9 +21,10 @@ from maptools.v1.deployment_pb2 import DeployedTile, Deployment
 from maptools.v1.mapping_pb2 import Mapping
 from maptools.v1.options_pb2 import Stage
 
-# A noisy cell is kept to this many bits. Its column's sums are then exact, so that they do not
-# depend on the order in which BLAS adds, which changes with the batch and the processor.
+# A noisy cell is a whole number of steps, with this many bits for the range of weights and room
+# for almost four times that. Sums are then exact, whatever the batch and the processor.
 _CELL_BITS = 14
+_CELL_LIMIT = 2**15 - 2**8
 # Each kind of error has random numbers of its own, so that turning one on leaves the others alone.
 _PROGRAMMING, _STUCK, _READ = range(3)
 
@@ -76,6 +78,13 @@ def convert(sums: Array, step: Array | int, adc_bits: int) -> Array:
     np.rint(codes, out=codes)
     np.clip(codes, *signed_range(adc_bits), out=codes)
     return codes
+
+
+@cache
+def _normal_quantiles() -> Array:
+    """Return 2^16 equally likely normal values. Picking one is much faster than drawing one."""
+    normal = NormalDist()
+    return np.array([normal.inv_cdf((rank + 0.5) / 2**16) for rank in range(2**16)], np.float32)
 
 
 class AnalogCrossbar(Crossbar):
@@ -133,13 +142,14 @@ class AnalogCrossbar(Crossbar):
         units = 2 ** (_CELL_BITS - self.precision.weight_bits)
         if errors.programming_noise:
             noise = self._generator(_PROGRAMMING).standard_normal(cells.shape, np.float32)
-            cells += np.rint(noise * (errors.programming_noise * largest * units)) / units
+            cells += noise * (errors.programming_noise * largest)
         if errors.stuck_at_zero or errors.stuck_at_max:
             luck = self._generator(_STUCK).random(cells.shape)
             cells[luck < errors.stuck_at_max] = largest
             cells[luck < errors.stuck_at_max / 2] = -largest
             cells[luck >= 1 - errors.stuck_at_zero] = 0
-        return Matrix(cells, units)
+        steps = np.clip(np.rint(cells * units), -_CELL_LIMIT, _CELL_LIMIT).astype(np.int16)
+        return ByteMatrix(steps, self._multiplier, units)
 
     def _readers(self, streams: Sequence[Array]) -> list[np.random.Generator]:
         """Seed each image's read noise by its values, not by its place in a batch."""
@@ -155,9 +165,11 @@ class AnalogCrossbar(Crossbar):
         """Return each column's error: the sum of one error for each row that is driven."""
         pixels = len(bits) // len(planes) // len(readers)
         # Pixel by pixel and for all planes, so that the draws do not depend on the piece.
-        shape = pixels, self.precision.activation_bits, self.shape.channels
-        draws = np.concatenate([reader.standard_normal(shape, np.float32) for reader in readers])
-        noise: Array = draws.swapaxes(0, 1)[planes].reshape(len(bits), -1)
+        bit_planes, columns = self.precision.activation_bits, self.shape.channels
+        words = pixels, bit_planes, -(-columns // 4)
+        draws = np.concatenate([reader.bit_generator.random_raw(words) for reader in readers])
+        picks = draws.swapaxes(0, 1)[planes].astype("<u8", copy=False).view("<u2")[..., :columns]
+        noise: Array = _normal_quantiles().take(picks, mode="wrap").reshape(len(bits), -1)
         driven = bits.sum(axis=1, dtype=np.int32, keepdims=True).astype(np.float32)
         noise *= np.sqrt(driven) * (self._errors.read_noise * self._largest_weight)
         return noise

@@ -79,4 +79,4 @@ class Crossbar:
             cells = cells.reshape(-1, self.shape.channels).T
         else:
             cells = self.cells()
-        return Matrix(cells, 2**7 if self.quantized else 0, self.is_diagonal)
+        return Matrix(cells, self.is_diagonal)

@@ -14,26 +14,24 @@ def exact_type(largest: float) -> type[np.floating[Any]]:
     return np.float32 if largest <= 2**24 else np.float64
 
 
-def _reach(cells: Array) -> float:
+def _reach(cells: Array) -> int:
     """Return the largest magnitude of a column's sum, for inputs of 0 and 1."""
-    wide = np.int32 if cells.dtype.kind == "i" else np.float64
-    positive = np.maximum(cells, 0).sum(1, wide)
-    return float(max(positive.max(), (positive - cells.sum(1, wide)).max()))
+    positive = np.maximum(cells, 0).sum(1, np.int32)
+    return int(max(positive.max(), (positive - cells.sum(1, np.int32)).max()))
 
 
 class Matrix:
     """Cells [columns, rows], in a float type that BLAS multiplies.
 
-    Sums are exact if each product is a whole number of units, and a cell of 1 gives at most
-    `units`. With `diagonal`, column c reads only each `columns`th row from row c, and has only
-    those cells, as on a depthwise or identity Conv.
+    Integer cells give exact sums for int8 inputs. With `diagonal`, column c reads only each
+    `columns`th row from row c, and has only those cells, as on a depthwise or identity Conv.
     """
 
-    def __init__(self, cells: Array, units: int, diagonal: bool = False) -> None:
+    def __init__(self, cells: Array, diagonal: bool = False) -> None:
         self._diagonal = diagonal
-        self.reach = _reach(cells) if units else 0
+        self.reach = _reach(cells) if cells.dtype.kind == "i" else 0
         # Twice, since negative inputs can make the negative cells add to the positive ones.
-        self.dtype = exact_type(2 * self.reach * units)
+        self.dtype = exact_type(2 * self.reach * 2**7)
         self._cells = np.ascontiguousarray(cells.T, self.dtype)
 
     def multiply(self, rows: Array, out: Array | None = None) -> Array:
@@ -49,7 +47,7 @@ class Matrix:
 
 
 class ByteMultiplier:
-    """onnxruntime's product of 8-bit matrices, which is some times faster than BLAS's of floats.
+    """onnxruntime's product of 8-bit matrices, which is several times faster than BLAS's of floats.
 
     Some processors saturate it on large inputs, so it serves only for bit planes.
     """
@@ -76,11 +74,20 @@ class ByteMultiplier:
 
 
 class ByteMatrix:
-    """A Matrix of int8 cells, for inputs of 0 and 1."""
+    """A Matrix for inputs of 0 and 1, whose int8 or int16 cells count in steps of 1 / `units`."""
 
-    def __init__(self, cells: Array, multiplier: ByteMultiplier) -> None:
-        self.reach = _reach(cells)
-        self._cells, self._multiplier = np.ascontiguousarray(cells.T), multiplier
+    def __init__(self, cells: Array, multiplier: ByteMultiplier, units: int = 1) -> None:
+        self.reach = _reach(cells) / units
+        self._multiplier, self._units = multiplier, units
+        self._dtype = exact_type(2 * self.reach * units)
+        self._low, self._high = np.ascontiguousarray(cells.T, np.int8), None
+        if cells.dtype != np.int8:
+            self._high = np.ascontiguousarray((cells.T - self._low) >> 8, np.int8)
 
     def multiply(self, bits: Array) -> Array:
-        return self._multiplier(bits, self._cells).astype(exact_type(2 * self.reach))
+        sums = self._multiplier(bits, self._low)
+        if self._high is None:
+            return sums.astype(self._dtype)
+        sums += self._multiplier(bits, self._high) << 8
+        scaled: Array = np.multiply(sums, 1 / self._units, dtype=self._dtype)
+        return scaled

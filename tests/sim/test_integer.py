@@ -49,7 +49,7 @@ def test_sums_past_the_precision_of_float32_are_exact(tmp_path):
 def test_weights_of_both_signs_cannot_hide_a_large_sum():
     cells = np.tile(np.array([[127, -128]], np.int8), 1001)
     rows = np.tile(np.array([[127, -128]], np.int8), 1001)
-    assert int(Matrix(cells, 2**7).multiply(rows)[0, 0]) == 1001 * (127**2 + 128**2)
+    assert int(Matrix(cells).multiply(rows)[0, 0]) == 1001 * (127**2 + 128**2)
 
 
 def test_a_bridge_rounds_ties_to_even_and_saturates(quantized):
