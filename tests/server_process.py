@@ -18,7 +18,7 @@ class Server:
         self.process, self.data, self._log_file = process, Path(data), log_file
         self.address = process.stdout.readline().strip().removeprefix("listening on ")
         if not self.address:
-            raise RuntimeError(f"the server did not start:\n{self.log()}")
+            raise RuntimeError("the server did not start")
 
     def log(self):
         return Path(self._log_file.name).read_text(errors="replace")
@@ -41,6 +41,9 @@ def running_server(data, *flags, env=None):
     ):
         try:
             yield Server(process, data, log)
+        except Exception as error:
+            error.add_note(f"The server's log ends:\n{Path(log.name).read_text()[-4000:]}")
+            raise
         finally:
             process.terminate()
             try:

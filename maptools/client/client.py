@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Unpack
 
 import grpc
+import numpy as np
 
 from maptools.client.calls import Calls
 from maptools.client.errors import ServiceError
 from maptools.core import Artifact, load
-from maptools.core.data import Samples, read_samples
+from maptools.core.data import ImageOptions, Samples, read_samples
 from maptools.core.feeds import Feeds
 from maptools.core.files import StrPath
 from maptools.core.options import CompileKeywords, compile_settings
@@ -39,6 +40,7 @@ class Client(Calls):
         source: StrPath | Artifact,
         calibration: Samples | None = None,
         *,
+        images: ImageOptions | None = None,
         progress: Progress = silent,
         **keywords: Unpack[CompileKeywords],
     ) -> Artifact:
@@ -54,8 +56,12 @@ class Client(Calls):
             else:
                 spec.model.CopyFrom(self.upload_model(source, progress))
             samples = calibration
-            if isinstance(samples, str | os.PathLike) and Path(samples).is_dir():
-                samples = read_samples(samples, self._inputs_of(spec, progress))
+            if isinstance(samples, str | os.PathLike):
+                if Path(samples).is_dir():
+                    inputs = self._inputs_of(spec, progress)
+                    samples = read_samples(samples, inputs, images or ImageOptions())
+                elif images:
+                    read_samples(samples, None, images)  # It refuses options for images.
             if samples is not None:
                 spec.calibration.CopyFrom(self.upload_arrays(samples, progress))
             return JobSpec(compile=spec)
@@ -76,7 +82,9 @@ class Client(Calls):
             stored = artifact
             if isinstance(stored, Artifact):
                 stored = self.upload_artifact(stored, progress)
-            arrays = self.upload_arrays(inputs, progress)
+            # Text is an input here, as in `maptools.run`, and not the name of a file.
+            given = np.asarray(inputs) if isinstance(inputs, str) else inputs
+            arrays = self.upload_arrays(given, progress)
             return JobSpec(run=RunSpec(artifact=stored, inputs=arrays, analog=analog))
 
         outputs = self.download_arrays(self._perform(upload, progress).run.outputs, progress)

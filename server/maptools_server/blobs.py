@@ -9,7 +9,7 @@ import shutil
 import threading
 import time
 from collections.abc import AsyncIterator, Container
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 from maptools.v1.blob_pb2 import Blob
@@ -50,6 +50,9 @@ class BlobStore:
             yield folder
         finally:
             await self.discard(folder)
+
+    def has(self, sha256: str) -> bool:
+        return (self.folder / sha256).exists()
 
     def keep(self, sha256: str, field: str) -> Blob:
         """Return a blob, and start its time of grace anew."""
@@ -115,7 +118,8 @@ class BlobStore:
         sizes = []
         for file in list(self.folder.iterdir()):
             if _DIGEST.fullmatch(file.name) and file.name not in used:
-                with self._ages:
+                # A worker removes a blob that it finds damaged.
+                with self._ages, suppress(FileNotFoundError):
                     status = file.stat()
                     if time.time() - status.st_mtime >= grace_seconds:
                         file.replace(into / file.name)

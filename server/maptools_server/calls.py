@@ -27,12 +27,19 @@ class Calls(grpc.aio.ServerInterceptor):
     def __init__(self, token: str | None) -> None:
         self._token = token
         self._open = 0
+        self._tasks: set[Any] = set()
         self._last_end = float("-inf")
 
     async def wait_until_quiet(self, seconds: float) -> None:
         """Return once our own service has had no call for `seconds`."""
         while self._open or time.monotonic() - self._last_end < seconds:
             await asyncio.sleep(0.05)
+
+    async def end_all(self) -> None:
+        """A stopped gRPC server leaves its handlers running, if they wait for something else."""
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
 
     async def intercept_service(
         self, continuation: Callable[[Any], Awaitable[Any]], handler_call_details: Any
@@ -85,6 +92,7 @@ class Calls(grpc.aio.ServerInterceptor):
         start, peer, is_ours = time.monotonic(), context.peer(), method.startswith(_OURS)
         outcome = "CANCELLED"
         self._open += is_ours
+        self._tasks.add(asyncio.current_task())
         try:
             yield
             outcome = "OK"
@@ -100,6 +108,7 @@ class Calls(grpc.aio.ServerInterceptor):
             await context.abort(status.code, status.details, status.trailing_metadata)
         finally:
             end = time.monotonic()
+            self._tasks.discard(asyncio.current_task())
             if is_ours:
                 self._open, self._last_end = self._open - 1, end
             name = shortened(method, 200).rpartition(".")[2]

@@ -27,7 +27,7 @@ _SECONDS_BETWEEN_SAVES = 2
 class Jobs:
     def __init__(self, database: Database, blobs: BlobStore, limits: ServerLimits) -> None:
         self._database, self._blobs, self._limits = database, blobs, limits
-        self._pool = Pool(limits.workers, limits.worker_memory_bytes, limits.job_seconds)
+        self._pool = Pool("jobs", limits.workers, limits.worker_memory_bytes, limits.job_seconds)
         self._live: dict[str, LiveJob] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._draining = False
@@ -79,7 +79,9 @@ class Jobs:
         if not has_ended(job):
             return not (job_id in self._live and self._live[job_id].cancelled)
         is_certain = job.error.code in (code_pb2.OK, code_pb2.INVALID_ARGUMENT)
-        return is_certain and job.tool_version == __version__
+        artifact = job.compile.artifact
+        results = filter(None, (artifact.sha256, artifact.weights_sha256, job.run.outputs.sha256))
+        return is_certain and job.tool_version == __version__ and all(map(self._blobs.has, results))
 
     def get(self, job_id: str) -> Job:
         job = self._live[job_id].job if job_id in self._live else self._database.job(job_id)

@@ -19,15 +19,13 @@ from maptools.core.limits import MAX_TILES
 from maptools.v1.service_pb2 import ServerLimits
 
 
-class _Bytes(click.ParamType[int]):
-    name = "size"
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
-        found = re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]+)?) ?(?:([KMGT])(?:I?B)?|B?)", value.upper())
-        size = found and int(float(found[1]) * 1024 ** " KMGT".index(found[2] or " "))
-        if not size or size >= 2**63:
-            self.fail(f"expected a size such as 512M or 4G, not {value!r}", param, ctx)
-        return size
+def size(value: str) -> int:
+    """Click shows this function's name as the kind of value."""
+    found = re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]+)?) ?(?:([KMGT])(?:I?B)?|B?)", value.upper())
+    count = found and int(float(found[1]) * 1024 ** " KMGT".index(found[2] or " "))
+    if not count or count >= 2**63:
+        raise click.BadParameter(f"expected a size such as 512M or 4G, not {value!r}")
+    return count
 
 
 class _Seconds(click.FloatRange):
@@ -69,7 +67,7 @@ _POSITIVE = _Seconds(0, min_open=True)
 @click.option(
     "--max-queued-jobs", type=click.IntRange(0, 10**5), default=1000, metavar="N", help="Waiting."
 )
-@click.option("--max-upload", "max_upload_bytes", type=_Bytes(), default="4G", help="Of one file.")
+@click.option("--max-upload", "max_upload_bytes", type=size, default="4G", help="Of one file.")
 @click.option(
     "--max-tiles",
     type=click.IntRange(1, MAX_TILES),
@@ -78,7 +76,7 @@ _POSITIVE = _Seconds(0, min_open=True)
     help="Of one mapping.",
 )
 @click.option(
-    "--worker-memory", "worker_memory_bytes", type=_Bytes(), default="8G", help="Of one worker."
+    "--worker-memory", "worker_memory_bytes", type=size, default="8G", help="Of one worker."
 )
 @click.option("--job-seconds", type=_POSITIVE, default=3600, help="The time for one job.")
 @click.option("--read-seconds", type=_POSITIVE, default=60, help="The time to read an artifact.")

@@ -10,6 +10,8 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
+from google.rpc import code_pb2
+
 from maptools.v1.job_pb2 import JobError, JobProgress
 from maptools_server.frames import HEADER, Kind, Task, frame
 from maptools_server.refusals import Refusal
@@ -23,8 +25,8 @@ class Worker:
     """One process at a time. Memory is measured, not capped: a cap on address space breaks
     onnxruntime, BLAS and numba, which reserve far more than they touch."""
 
-    def __init__(self, memory_bytes: int, seconds: float) -> None:
-        self._memory_bytes, self._seconds = memory_bytes, seconds
+    def __init__(self, role: str, memory_bytes: int, seconds: float) -> None:
+        self._role, self._memory_bytes, self._seconds = role, memory_bytes, seconds
         self._process: asyncio.subprocess.Process | None = None
 
     async def perform(
@@ -45,7 +47,9 @@ class Worker:
                             "ask for a higher --worker-memory, or work locally",
                         )
                 kind, answer = talk.result()
-            reusable = _resident_bytes(process.pid) <= min(_IDLE_BYTES, self._memory_bytes // 2)
+            error = JobError.FromString(answer) if kind == Kind.ERROR else None
+            is_small = _resident_bytes(process.pid) <= min(_IDLE_BYTES, self._memory_bytes // 2)
+            reusable = is_small and not (error and error.code == code_pb2.INTERNAL)
         except TimeoutError:
             raise Refusal(
                 "TIME_LIMIT",
@@ -56,8 +60,8 @@ class Worker:
             talk.cancel()
             if not reusable:
                 await self.stop()
-        if kind == Kind.ERROR:
-            raise Refusal.of(JobError.FromString(answer))
+        if error:
+            raise Refusal.of(error)
         return answer
 
     async def stop(self) -> None:
@@ -72,6 +76,7 @@ class Worker:
         if self._process is None or self._process.returncode is not None:
             self._process = await asyncio.create_subprocess_exec(
                 *(sys.executable, "-P", "-m", "maptools_server.worker", str(os.getpid())),
+                self._role,  # for whoever reads the list of processes
                 stdin=asyncio.subprocess.PIPE,
                 stdout=asyncio.subprocess.PIPE,
                 # Ctrl-C at the server's terminal is for the server alone.
@@ -117,8 +122,8 @@ def _resident_bytes(pid: int) -> int:
 class Pool:
     """Lends workers in the order of asking, and the one that worked last first."""
 
-    def __init__(self, size: int, memory_bytes: int, seconds: float) -> None:
-        self._workers = [Worker(memory_bytes, seconds) for _ in range(size)]
+    def __init__(self, role: str, size: int, memory_bytes: int, seconds: float) -> None:
+        self._workers = [Worker(role, memory_bytes, seconds) for _ in range(size)]
         self._idle = list(self._workers)
         self._free = asyncio.Semaphore(size)
 

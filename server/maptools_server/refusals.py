@@ -71,6 +71,8 @@ def as_refusal(error: Exception) -> Refusal:
         return disk_full()
     if isinstance(error, MaptoolsError):
         return Refusal(error.reason, str(error), error.field)
+    if isinstance(error, sqlite3.OperationalError):
+        return Refusal("FILE_ERROR", f"the server cannot use its database: {error}")
     if isinstance(error, MemoryError):
         return Refusal("MEMORY_LIMIT", "the server has too little memory for this")
     log.error("internal error", exc_info=error)
@@ -80,7 +82,7 @@ def as_refusal(error: Exception) -> Refusal:
 
 def _is_disk_full(error: BaseException | None) -> bool:
     return (
-        getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
+        getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         or getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL
     )
 

@@ -31,7 +31,7 @@ class Service(MaptoolsServiceServicer):
         self._jobs, self._blobs, self._limits = jobs, blobs, limits
         self._chips = [load_chip(name) for name in preset_names()]
         # Apart from the jobs' workers, so that a read never waits for a compilation.
-        self._readers = Pool(_READERS, limits.worker_memory_bytes, limits.read_seconds)
+        self._readers = Pool("reads", _READERS, limits.worker_memory_bytes, limits.read_seconds)
         self._reads = 0
 
     async def stop(self) -> None:

@@ -74,6 +74,7 @@ async def serve(
                 await wait
         await jobs.stop()
         await server.stop(grace=_QUIET_SECONDS)
+        await calls.end_all()
         await service.stop()
     log.info("stopped")
 

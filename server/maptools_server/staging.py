@@ -29,13 +29,18 @@ class Workspace:
         path = self._stage(ref, "model", ".onnx")
         for entry in ref.external_data:
             self._link(entry.sha256, path.parent / entry.location)
+            self._check(entry.sha256, path.parent / entry.location)
         return path
 
     def artifact(self, ref: ArtifactRef, check_digest: bool = True) -> Artifact:
         path = self._stage(ref, "artifact", ".pb")
         if ref.weights_sha256:
-            self._link(ref.weights_sha256, path.parent / f"{ref.weights_sha256}.weights")
-        artifact = load(path, check_digest)
+            weights = path.parent / f"{ref.weights_sha256}.weights"
+            self._link(ref.weights_sha256, weights)
+            if check_digest:
+                self._check(ref.weights_sha256, weights)
+        # An artifact can only name a weights file by its digest, which is checked above.
+        artifact = load(path, check_digest=False)
         tiles = max(len(artifact.mapping.ctg.tiles), len(artifact.mapping.deployment.tiles))
         check_limit(f"the number of tiles of {label(ref)}", tiles, self.max_tiles)
         return artifact
@@ -45,9 +50,7 @@ class Workspace:
 
     def publish(self, file: Path, sha256: str = "") -> str:
         """Leave a file for the server to store, and return its digest."""
-        if not sha256:
-            with file.open("rb") as stream:
-                sha256 = hashlib.file_digest(stream, "sha256").hexdigest()
+        sha256 = sha256 or _digest(file)
         (self.folder / OUTPUTS).mkdir(exist_ok=True)
         file.replace(self.folder / OUTPUTS / sha256)
         return sha256
@@ -67,7 +70,15 @@ class Workspace:
         path = self.folder / part / f"{secrets.token_hex(8)}{suffix}"
         self._labels[str(path)] = label(ref)
         self._link(ref.sha256, path)
+        self._check(ref.sha256, path)
         return path
+
+    def _check(self, sha256: str, path: Path) -> None:
+        """Clients do not send what the store has, so a damaged blob must leave it."""
+        if _digest(path) != sha256:
+            (self._blobs / sha256).unlink(missing_ok=True)
+            message = f"blob {sha256} was damaged on the server's disk; upload it again"
+            raise Refusal("BLOB_NOT_FOUND", message)
 
     def _link(self, sha256: str, path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -79,3 +90,8 @@ class Workspace:
             raise missing_blob(sha256) from None
         except OSError:
             shutil.copyfile(self._blobs / sha256, path)
+
+
+def _digest(file: Path) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()

@@ -1,0 +1,120 @@
+"""The server under load: python -m benchmarks.server [transfer] [throughput] [latency]"""
+
+import re
+import statistics
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from itertools import count
+from pathlib import Path
+
+import maptools
+from maptools.client import Client
+from maptools.core.options import compile_settings
+from maptools.v1.job_pb2 import JobSpec, JobState
+from tests.networks import DIGITS, network
+from tests.server_process import running_server
+
+SMALL = DIGITS / "digits.onnx"
+CLIENTS, JOBS = 16, 200
+WORKERS = 2
+ROUNDS, READS = 5, 1000
+
+
+def peak_megabytes(server):
+    status = Path(f"/proc/{server.process.pid}/status").read_text()
+    return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) * 1024 / 1e6
+
+
+def spec(model, **keywords):
+    return JobSpec(compile={"model": model, "settings": compile_settings(**keywords)})
+
+
+def timed(work, *arguments):
+    start = time.perf_counter()
+    return work(*arguments), time.perf_counter() - start
+
+
+def transfer(server, client):
+    """vgg16 goes up and its artifact comes down."""
+    path, at_rest = network("vgg16"), peak_megabytes(server)
+    model, up = timed(client.upload_model, path)
+    job, compiling = timed(client.wait, client.create_job(spec(model)).id)
+    artifact, down = timed(client.download_artifact, job.compile.artifact)
+    assert not client.find_problems(job.compile.artifact)
+    print(f"vgg16: {path.stat().st_size / 1e6:.0f} MB up in {up:.1f} s, job {compiling:.1f} s,")
+    print(f"  {artifact.params.table().size / 1e6:.0f} MB down in {down:.1f} s")
+    print(f"  serving process: {at_rest:.0f} MB at rest, {peak_megabytes(server):.0f} MB at most")
+
+
+def throughput(server, client):
+    """Many clients queue small jobs at once, and then fetch every result."""
+
+    def one_client(first):
+        with Client(server.address) as own:
+            model = own.upload_model(SMALL)
+            seeds = range(first, JOBS, CLIENTS)
+            jobs = {seed: own.create_job(spec(model, seed=seed)).id for seed in seeds}
+            return {
+                seed: own.download_artifact(own.wait(job_id).compile.artifact)
+                for seed, job_id in jobs.items()
+            }
+
+    with ThreadPoolExecutor(CLIENTS) as threads:
+        parts, seconds = timed(lambda: list(threads.map(one_client, range(CLIENTS))))
+    remote = {seed: artifact for part in parts for seed, artifact in part.items()}
+    maptools.compile(SMALL)
+    local, alone = timed(lambda: [maptools.compile(SMALL, seed=seed) for seed in range(JOBS)])
+    right = sum(remote.get(seed) == local[seed] for seed in range(JOBS))
+    listed = len(list(client.list_jobs(JobState.JOB_STATE_SUCCEEDED)))
+    print(f"{CLIENTS} clients, {JOBS} jobs: {listed} succeeded, {right} equal to a local compile")
+    print(f"  {seconds:.1f} s, workers' start included; one local process takes {alone:.1f} s")
+    print(f"  serving process: {peak_megabytes(server):.0f} MB at most")
+
+
+def latency(server, client):
+    """GetJob with idle workers and with busy ones, in turns."""
+    model, seeds = client.upload_model(network("resnet50")), count()
+    read = client.wait(client.create_job(spec(client.upload_model(SMALL))).id).id
+
+    def sample():
+        seconds = []
+        for _ in range(READS):
+            seconds.append(timed(client.get_job, read)[1])
+            time.sleep(0.002)
+        return seconds
+
+    def running():
+        return len(list(client.list_jobs(JobState.JOB_STATE_RUNNING)))
+
+    idle, busy = [], []
+    for _ in range(ROUNDS):
+        idle += sample()
+        jobs = [client.create_job(spec(model, seed=next(seeds), effort="high")) for _ in range(50)]
+        time.sleep(3)
+        busy += sample()
+        assert running() == WORKERS, "the workers ran out of jobs"
+        for job in reversed(jobs):
+            client.cancel_job(job.id)
+    tails = []
+    for name, seconds in (("idle", idle), (f"{WORKERS} workers compiling resnet50", busy)):
+        tails.append(statistics.quantiles(seconds, n=100)[98])
+        median = statistics.median(seconds)
+        print(f"GetJob, {name}: median {median * 1e3:.2f} ms, p99 {tails[-1] * 1e3:.2f} ms")
+    print(f"  busy p99 / idle p99: {tails[1] / tails[0]:.1f}")
+
+
+def main():
+    parts = {part.__name__: part for part in (transfer, throughput, latency)}
+    for name in sys.argv[1:] or parts:
+        with (
+            tempfile.TemporaryDirectory() as data,
+            running_server(data, "--workers", WORKERS) as server,
+            Client(server.address) as client,
+        ):
+            parts[name](server, client)
+
+
+if __name__ == "__main__":
+    main()

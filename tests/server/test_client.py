@@ -1,0 +1,198 @@
+"""Remote work gives what local work gives: bytes, progress and errors."""
+
+import inspect
+import shutil
+import socket
+
+import numpy as np
+import pytest
+from onnx import TensorProto
+from PIL import Image
+
+import maptools
+from maptools.client import Client, ServiceError
+from maptools.core import storage
+from maptools.core.data import ImageOptions
+from maptools.core.errors import MaptoolsError, OptionError
+from tests.networks import DIGITS, EDGE
+from tests.onnx_models import Model
+from tests.server.helpers import MODEL, QUICK, download, quick_spec
+
+CALIBRATION = DIGITS / "calibration.npz"
+IMAGES = np.load(DIGITS / "test.npz")["x"][:3]
+
+
+def assert_same_arrays(remote, local):
+    assert list(remote) == list(local)
+    for name, array in local.items():
+        np.testing.assert_array_equal(remote[name], array, strict=True)
+
+
+def assert_same_error(remotely, locally):
+    with pytest.raises(MaptoolsError) as local:
+        locally()
+    with pytest.raises(MaptoolsError) as remote:
+        remotely()
+    seen = [(type(error), str(error), error.field) for error in (remote.value, local.value)]
+    assert seen[0] == seen[1]
+
+
+def test_compile_takes_the_keywords_of_local_compile():
+    remote = list(inspect.signature(Client.compile).parameters)
+    assert remote == ["self", *inspect.signature(maptools.compile).parameters]
+
+
+@pytest.mark.parametrize(
+    ("model", "keywords"),
+    [
+        (MODEL, {}),
+        (MODEL, {**QUICK, "xbar": "32x8", "chip": "basic", "fc": "device", "seed": 3}),
+        (MODEL, {"quantize": 8, "calibration": CALIBRATION}),
+        (MODEL, {**QUICK, "quantize": 4, "calibration": IMAGES}),
+        (MODEL, {**QUICK, "quantize": 8, "random_calibration": True}),
+        (EDGE / "external_data.onnx", QUICK),
+        (EDGE / "names_missing_and_non_ascii.onnx", QUICK),
+    ],
+)
+def test_remote_compile_gives_the_same_bytes(client, model, keywords):
+    remote, local = client.compile(model, **keywords), maptools.compile(model, **keywords)
+    assert remote.to_bytes() == local.to_bytes()
+
+
+def test_the_stored_blob_is_the_file_that_local_work_saves(client, stub, digits, tmp_path):
+    job = client.wait(client.create_job(quick_spec(client.upload_model(MODEL))).id)
+    digits.save(tmp_path / "local.pb")
+    assert download(stub, job.compile.artifact.sha256) == (tmp_path / "local.pb").read_bytes()
+    assert job.compile.summary == digits.summary
+
+
+def test_calibration_from_a_folder_of_images(client, tmp_path):
+    for number, pixels in enumerate(np.random.default_rng(0).integers(256, size=(3, 20, 20, 3))):
+        Image.fromarray(pixels.astype(np.uint8)).save(tmp_path / f"{number}.png")
+    keywords = {**QUICK, "quantize": 8, "calibration": tmp_path, "images": ImageOptions(std=[0.5])}
+    assert client.compile(MODEL, **keywords) == maptools.compile(MODEL, **keywords)
+
+
+@pytest.mark.parametrize("suffix", [".pb", ".json"])
+def test_going_on_from_a_partial_artifact(client, digits, tmp_path, suffix):
+    client.compile(MODEL, **{**QUICK, "stop_after": "tile"}).save(tmp_path / f"partial{suffix}")
+    assert client.compile(tmp_path / f"partial{suffix}", stop_after="deploy") == digits
+
+
+def test_weights_beside_the_artifact_go_both_ways(client, tmp_path):
+    model = Model()
+    weights = np.eye(4100, dtype=np.float32)
+    assert weights.nbytes > storage.INLINE_LIMIT
+    path = model.save(tmp_path / "big.onnx", model.op("MatMul", model.input([1, 4100]), weights))
+    artifact = client.compile(path, **QUICK)
+    assert artifact == maptools.compile(path, **QUICK)
+    stored = client.upload_artifact(artifact)
+    assert stored.weights_sha256 == artifact.params.table().sha256
+    x = model.random(1, 4100)
+    [output] = client.run(stored, x).values()
+    np.testing.assert_array_equal(output, x)
+    stored.weights_sha256 = ""
+    with pytest.raises(MaptoolsError, match=r"^cannot open the artifact: weights file .* missing"):
+        client.get_summary(stored)
+
+
+@pytest.mark.parametrize("inputs", [IMAGES, {"input": IMAGES}, IMAGES.tolist()])
+def test_remote_run_gives_the_same_outputs(client, digits, inputs):
+    assert_same_arrays(client.run(digits, inputs), maptools.run(digits, inputs))
+
+
+def test_remote_analog_run(client):
+    chip = {"analog": {"read_noise": 0.02}}
+    artifact = client.compile(MODEL, CALIBRATION, quantize=8, chip=chip)
+    noisy = client.run(artifact, IMAGES, analog=True)
+    assert_same_arrays(noisy, maptools.run(artifact, IMAGES, analog=True))
+    assert (noisy["logits"] != client.run(artifact, IMAGES)["logits"]).any()
+
+
+def test_text_goes_through_a_run(client, tmp_path):
+    model = Model(opset=20)
+    words = model.input([2], data_type=TensorProto.STRING)
+    path = model.save(tmp_path / "text.onnx", model.op("StringConcat", words, words))
+    artifact, inputs = client.compile(path, **QUICK), np.array(["a", "bç"], object)
+    assert_same_arrays(client.run(artifact, inputs), maptools.run(artifact, inputs))
+
+
+def test_progress_is_that_of_local_work(client):
+    def reports(compile):
+        seen = []
+        compile(MODEL, progress=lambda *report: seen.append(report), seed=77, **QUICK)
+        return seen
+
+    local, remote = reports(maptools.compile), reports(client.compile)
+    remote = [report for report in remote if report[0] not in ("upload", "waiting for a worker")]
+    # The job does not wait for its watcher, and reports within a task are thinned out.
+    rest = iter(local)
+    assert all(report in rest for report in remote)
+    assert remote[-2:] == local[-2:] == [("verify", 0, 1), ("verify", 1, 1)]
+
+
+@pytest.mark.parametrize(
+    ("source", "keywords"),
+    [
+        ("missing.onnx", {}),
+        ("cut short.onnx", {}),
+        ("cut short.pb", {}),
+        ("external_data.onnx", {}),
+        ("./my models/unknown.onnx", {}),
+        ("digits.onnx", {"mesh": "1x1"}),
+        ("digits.onnx", {"xbar": "0x4"}),
+        ("digits.onnx", {"plaec": "anneal"}),
+        ("digits.onnx", {"input_shapes": {"nothing": "1x2"}}),
+        ("digits.onnx", {"quantize": 8}),
+        ("digits.onnx", {"quantize": 8, "calibration": "missing.npz"}),
+        ("digits.onnx", {"quantize": 8, "calibration": "cut short.pb"}),
+        ("digits.onnx", {"quantize": 8, "calibration": "wrong.npz"}),
+        ("digits.onnx", {"quantize": 8, "calibration": np.zeros((2, 5))}),
+        (
+            "digits.onnx",
+            {"quantize": 8, "calibration": "wrong.npz", "images": ImageOptions((4, 4))},
+        ),
+    ],
+)
+def test_compile_errors_read_as_local_ones(client, digits, tmp_path, monkeypatch, source, keywords):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(MODEL, tmp_path)
+    shutil.copy(EDGE / "external_data.onnx", tmp_path)
+    (tmp_path / "cut short.onnx").write_bytes(MODEL.read_bytes()[:999])
+    (tmp_path / "cut short.pb").write_bytes(digits.to_bytes()[:999])
+    np.savez("wrong.npz", input=np.zeros((2, 5)))
+    (tmp_path / "my models").mkdir()
+    model = Model()
+    model.save("my models/unknown.onnx", model.op("Nonsense", model.input([1, 2])))
+    keywords = {**QUICK, **keywords}
+    assert_same_error(
+        lambda: client.compile(source, **keywords), lambda: maptools.compile(source, **keywords)
+    )
+
+
+@pytest.mark.parametrize("inputs", [{"other": IMAGES}, IMAGES[..., :3], IMAGES * np.nan, {}, "a"])
+def test_run_errors_read_as_local_ones(client, digits, inputs):
+    assert_same_error(lambda: client.run(digits, inputs), lambda: maptools.run(digits, inputs))
+
+
+def test_running_a_partial_artifact_is_refused_as_at_home(client, digits):
+    partial = maptools.compile(digits, stop_after="tile")
+    assert_same_error(lambda: client.run(partial, IMAGES), lambda: maptools.run(partial, IMAGES))
+
+
+def test_nobody_at_the_address():
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{unused.getsockname()[1]}"
+        with (
+            Client(address, retry_seconds=0) as client,
+            pytest.raises(ServiceError, match=f"cannot reach a server at {address}") as caught,
+        ):
+            client.server_info()
+    assert caught.value.reason == "UNAVAILABLE"
+
+
+@pytest.mark.parametrize("address", ["", "127.0.0.1", "127.0.0.1:70000", "http://127.0.0.1:1"])
+def test_a_wrong_address_is_refused(address):
+    with pytest.raises(OptionError, match="expected an address such as"):
+        Client(address)
