@@ -118,7 +118,9 @@ Global___StreamSource: _TypeAlias = StreamSource  # noqa: Y015
 
 @_typing.final
 class BridgeTap(_message.Message):
-    """Output channels that a root hands to a bridge to the host."""
+    """Output channels that a root hands to a bridge to the host. The taps of one bridge
+    fill each of its channels once, with images of the bridge's number and size.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 

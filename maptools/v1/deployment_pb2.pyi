@@ -34,10 +34,13 @@ class TileInput(_message.Message):
     BRIDGE_FIELD_NUMBER: _builtins.int
     virtual_channel: _builtins.int
     """What the tile's packet router delivers to its local port on this channel: all
-    output channels of one root.
+    output channels of one root, which is in the same segment. The stream's channel 0
+    is that root's column 0.
     """
     bridge: _builtins.int
-    """The id of a bridge to the device."""
+    """The id of a bridge into the tile's segment. The stream's channel 0 is
+    Bridge.channels.first. Any number of tiles may read one bridge.
+    """
     def __init__(
         self,
         *,
@@ -89,18 +92,24 @@ class DeployedTile(_message.Message):
     def config(self) -> _tile_pb2.TileConfig: ...
     @_builtins.property
     def cast_inputs(self) -> _containers.RepeatedCompositeFieldContainer[Global___TileInput]:
-        """InputRun.stream indexes this list."""
+        """InputRun.stream indexes this list. Not empty. Each has images of conv.input_size."""
 
     @_builtins.property
     def gather_input(self) -> Global___TileInput:
-        """Present exactly when the tile adds."""
+        """Present exactly when the tile adds. It has images of conv.output_size: Add does not
+        broadcast, and comes before Pool.
+        """
 
     @_builtins.property
     def output_channels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
-        """A root sends its whole output into its router's local port on each of these."""
+        """Virtual channels. A root sends its whole output, after its last step, into its
+        router's local port on each of these.
+        """
 
     @_builtins.property
-    def bridge_taps(self) -> _containers.RepeatedCompositeFieldContainer[_ctg_pb2.BridgeTap]: ...
+    def bridge_taps(self) -> _containers.RepeatedCompositeFieldContainer[_ctg_pb2.BridgeTap]:
+        """Only on a root. They take its output after its last step."""
+
     @_builtins.property
     def buffers(self) -> _chip_pb2.TileBuffers:
         """Set by the analyze stage: the capacities that the tile needs."""
@@ -161,7 +170,10 @@ Global___PacketRoute: _TypeAlias = PacketRoute  # noqa: Y015
 
 @_typing.final
 class MergeRoute(_message.Message):
-    """A merge router adds the partial sums on its inputs and sends the total on."""
+    """A merge router adds the partial sums on its inputs, pixel by pixel and column by
+    column, and sends the total on. The tiles that it joins have the same xbar_ocfg and
+    conv.output_size, and read the same number of images.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -227,6 +239,9 @@ class Deployment(_message.Message):
 
     To run a frame, keep a table of tensors by name that starts with the params and the
     model's inputs, and follow `schedule`. At the end the table holds `outputs`.
+
+    The chip is programmed once: each segment has tiles of its own. A tile keeps nothing
+    from one image to the next.
     """
 
     DESCRIPTOR: _descriptor.Descriptor

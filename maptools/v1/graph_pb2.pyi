@@ -264,7 +264,9 @@ class ImageView(_message.Message):
     then takes them one after another.
     """
     @_builtins.property
-    def tensor(self) -> _tensor_pb2.TensorInfo: ...
+    def tensor(self) -> _tensor_pb2.TensorInfo:
+        """FLOAT16, FLOAT32 or FLOAT64, with every size known."""
+
     @_builtins.property
     def shape(self) -> _geometry_pb2.FeatureShape: ...
     def __init__(
@@ -313,13 +315,16 @@ class Bridge(_message.Message):
     @_builtins.property
     def channels(self) -> _geometry_pb2.ChannelRange:
         """The channels of the view that cross. The bridges to the host that name one tensor
-        fill each of its channels once.
+        have the same view and fill each of its channels once. The tensor is read only after
+        the last of them, which may belong to a later segment than the first.
         """
 
     @_builtins.property
     def quant(self) -> _quant_pb2.OperatorQuantConfig:
         """In a quantized mapping, what the integers on the bus mean. Scales by channel
-        count from `channels.first`.
+        count from `channels.first`. Toward the device, the host turns each element into
+        float32 and quantizes it; infinities saturate, and NaN is an error. Toward the host,
+        it rounds the float32 product to the tensor's type, to nearest with ties to even.
         """
 
     def __init__(

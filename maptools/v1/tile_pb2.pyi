@@ -110,6 +110,10 @@ class TileConfig(_message.Message):
     The cell on the row for (position ky * kernel width + kx, input channel i) and the
     column for output channel o holds weights[o][i % n][ky][kx], where n is
     input_channels / groups, if i / n is the group of o. Otherwise it holds 0.
+
+    Params and Activation.slopes belong to the whole layer, so column c uses their entry
+    xbar_ocfg.first + c: of the weights, the bias and a table for each channel. The lists
+    inside `tqc` are the tile's own, and column c uses their entry c.
     """
 
     DESCRIPTOR: _descriptor.Descriptor
