@@ -314,6 +314,26 @@ def rate_that_the_analysis_does_not_give(m):
     m.summary.frames_per_second += 1000
 
 
+@damage(STAGES, "mismatch", "analysis.tiles")
+def tile_without_its_analysis(m):
+    m.analysis.tiles.pop()
+
+
+@damage(STAGES, "mismatch", "bottleneck")
+def bottleneck_off_the_mesh(m):
+    m.analysis.bottleneck.tile.x = m.layout.mesh.width
+
+
+@damage(STAGES, "wrong_figure", "busy_share", "nan")
+def figure_not_a_number(m):
+    m.analysis.layers[0].busy_share = np.nan
+
+
+@damage(STAGES, "wrong_figure", "buffer_values")
+def buffer_smaller_than_analysed(m):
+    m.deployment.tiles[0].buffers.window -= 1
+
+
 @damage(STAGES, "wrong_features", "input_dilation")
 def feature_left_out(m):
     del m.required_features[:]

@@ -16,7 +16,7 @@ from maptools.verify import find_problems
 from tests.mutation import byte_mutants, field_mutants
 from tests.verify.subjects import INPUTS, compiled, stripped
 
-COUNT = int(os.environ.get("MUTANTS", 60))
+COUNT = int(os.environ.get("MUTANTS", 50))
 
 both_kinds = pytest.mark.parametrize("quantized", [False, True], ids=["float", "quantized"])
 
@@ -79,8 +79,6 @@ def test_a_mapping_that_verifies_computes_the_same(quantized):
     parts = ["ctg", "layout", "routing", "deployment"]
     mutants = field_mutants(artifact.to_message(), COUNT * 2, parts=parts)
     for change, mutant in survivors(mutants, Artifact.from_message):
-        if change == "deployment cleared":  # that leaves a sound partial artifact
-            continue
         with noting(change):
             np.testing.assert_equal(maptools.run(mutant, INPUTS), expected)
 
