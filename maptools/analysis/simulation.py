@@ -13,6 +13,7 @@ from maptools.analysis.records import UNLIMITED
 from maptools.analysis.run import MAX_ROUNDS, Run
 from maptools.core.errors import FitError, LimitError
 from maptools.core.kernels import announce_builds
+from maptools.core.limits import check_limit
 from maptools.core.progress import Progress
 from maptools.v1.chip_pb2 import TileBuffers
 
@@ -44,11 +45,8 @@ class Simulation:
 
     def __init__(self, network: Network, progress: Progress) -> None:
         events = network.events_per_round * network.rounds_per_frame
-        if events > MAX_EVENTS_PER_FRAME or network.rounds_per_frame > MAX_ROUNDS:
-            raise LimitError(
-                f"a frame has {network.rounds_per_frame:,} image(s) and {events:,} events to "
-                f"simulate; the limits are {MAX_ROUNDS:,} and {MAX_EVENTS_PER_FRAME:,}"
-            )
+        check_limit("the number of events in a frame", events, MAX_EVENTS_PER_FRAME)
+        check_limit("the number of images in a frame", network.rounds_per_frame, MAX_ROUNDS)
         self._network, self._progress = network, progress
         self._arrays = network.arrays()
         self._bridges = list(range(len(network.work.bridges)))

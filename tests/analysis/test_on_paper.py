@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 from pytest import approx  # noqa: PT013
 
+import maptools
 from maptools.analysis import analyze, costs, sustained_rate
 from maptools.v1.chip_pb2 import AdcCost, TileBuffers
-from tests.analysis.small_chips import US, analyzed, chain, deployed, residual
+from tests.analysis.small_chips import TIMING, US, analyzed, chain, deployed, residual
 from tests.onnx_models import Model
 
 IDEAL = {"ideal_links": True}
@@ -137,6 +138,23 @@ def test_resize_keeps_a_row_to_repeat(tmp_path):
     x = model.op("Resize", x, "", np.array([1, 1, 2, 2], np.float32), mode="nearest")
     mapping = deployed(tmp_path, model, model.conv(x, 4, 4, (1, 1)), timing=IDEAL)
     assert buffers(expect(mapping, 24 * 8, 8 + 24 * 8, "tile"))[0] == (2, 3 * 4, 0, 0)
+
+
+def test_a_burst_queues_for_its_link(tmp_path):
+    model, x = chain(2, 4)
+    scales = np.array([1, 1, 30, 30], np.float32)
+    x = model.op("Resize", model.op("GlobalMaxPool", x), "", scales, mode="nearest")
+    mapping = deployed(tmp_path, model, model.conv(x, 4, 4, (1, 1)))
+    expect(mapping, 900 * 8, 48 + (4 + 2) + 900 * 8, "tile")
+
+
+def test_a_quantized_mapping_is_timed_at_its_own_width(tmp_path):
+    model, x = chain(2, 4)
+    path = model.save(tmp_path / "model.onnx", x)
+    artifact = maptools.compile(path, chip={"timing": TIMING}, quantize=4, random_calibration=True)
+    analysis = artifact.mapping.analysis
+    assert (analysis.weight_bits, analysis.activation_bits) == (4, 4)
+    assert artifact.summary.latency_seconds == approx(6 * 4 * US)
 
 
 def test_a_transposed_conv_fires_once_for_each_output_pixel(tmp_path):
