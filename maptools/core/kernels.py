@@ -41,7 +41,7 @@ def lean_kernel(function: _Function) -> _Function:
 
 def helper(function: _Function) -> _Function:
     """Like `lean_kernel`, for a function that only kernels call. It is quicker to build."""
-    return cast(_Function, _lean(function, no_cpython_wrapper=True))
+    return cast(_Function, _lean(function, no_cpython_wrapper=True, forceinline=True))
 
 
 def _lean(function: Callable[..., Any], **options: bool) -> Any:
@@ -100,7 +100,7 @@ class _BuildListener(_Listener):  # type: ignore[misc]
 def announce_builds(progress: Progress) -> Iterator[None]:
     """Report it if this thread compiles a kernel in the block. Wrap a kernel's first call in it."""
     listener = _BuildListener(progress)
-    with event.install_listener("numba:compile", listener):  # type: ignore[no-untyped-call]
+    with event.install_listener("numba:compile", listener):
         yield
     if listener.announced:
         progress(BUILDING, 1, 1)

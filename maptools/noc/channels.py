@@ -2,10 +2,13 @@
 
 import heapq
 
+from maptools.core.enums import DREMethod
+from maptools.noc.fabric import Fabric
 from maptools.noc.netlist import Net
 
 # What two connections cannot use on one channel: ("link", link), ("out", cell) or ("in", cell).
 Resource = tuple[str, int]
+_MOST_NAMED = 8
 
 
 def find_users(nets: list[Net], trees: list[list[int]]) -> dict[Resource, list[int]]:
@@ -40,3 +43,36 @@ def assign_channels(nets: list[Net], trees: list[list[int]]) -> list[int]:
                 barred[rival].add(channel)
                 heapq.heappush(queue, (-len(barred[rival]), -len(rivals[rival]), rival))
     return channels
+
+
+def explain_shortage(
+    nets: list[Net],
+    trees: list[list[int]],
+    channels: list[int],
+    fabric: Fabric,
+    limit: int,
+    method: DREMethod,
+) -> str:
+    """Say how many channels these routes need, where, and what would help."""
+    needed, users = max(channels) + 1, find_users(nets, trees)
+    # A port over the limit comes first, because no other route or layout can relieve it.
+    kind, where = max(
+        users, key=lambda used: (used[0] != "link" and len(users[used]) > limit, len(users[used]))
+    )
+    crowd = users[kind, where]
+    names = ", ".join(str(nets[index].connection) for index in crowd[:_MOST_NAMED])
+    names += ", ..." * (len(crowd) > _MOST_NAMED)
+    if kind == "link":
+        cause = f"connections {names} share the link {fabric.edge(where)}"
+    else:
+        verb = "enter" if kind == "in" else "leave"
+        cause = f"connections {names} all {verb} the tile at {fabric.position(where)}"
+    if len(crowd) < needed:
+        cause += ", and others cross them elsewhere"
+    remedy = f"give the chip virtual_channels = {needed}"
+    if kind == "link" or len(crowd) <= limit:
+        better = "--effort high" if method is DREMethod.NEGOTIATED else "--route negotiated"
+        remedy += f", or try {better}"
+    elif kind == "in" and len(crowd) > 2:
+        remedy += ", or use fewer --streams-per-tile"
+    return f"routing needs {needed} virtual channels, but the chip has {limit}: {cause}; {remedy}"

@@ -7,10 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from maptools.core.geometry import MeshEdge, PhysicalTile
+from maptools.noc.netlist import Net
 from maptools.v1.chip_pb2 import Chip
 
 Ints = NDArray[np.int32]
 Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
 
 # `direction ^ 1` is the opposite one.
 WEST, EAST, NORTH, SOUTH = range(4)
@@ -33,10 +35,12 @@ class Fabric:
             x, y = self.x + dx, self.y + dy
             inside = (x >= 0) & (x < width) & (y >= 0) & (y < height)
             self.neighbours[:, direction] = np.where(inside, y * width + x, -1)
+        self.has_dead_link = np.zeros(self.cells, np.bool_)
         for source, target in map(MeshEdge.from_message, chip.dead_links):
             direction = STEPS.index((target.x - source.x, target.y - source.y))
             self.neighbours[self.cell(*source), direction] = -1
             self.neighbours[self.cell(*target), direction ^ 1] = -1
+            self.has_dead_link[[self.cell(*source), self.cell(*target)]] = True
         self.has_dead_links = bool(chip.dead_links)
 
     def __str__(self) -> str:
@@ -76,3 +80,32 @@ class Fabric:
     def is_connected(self, cells: list[int]) -> bool:
         """Tell whether live links join these cells without passing any other."""
         return len(self.spread(cells[0], set(cells))) == len(cells)
+
+    def regions(self, cells: list[int]) -> list[list[int]]:
+        """Return the sets of these cells that live links join, largest first."""
+        if not self.has_dead_links and len(cells) == self.cells:
+            return [cells]
+        left, regions = set(cells), []
+        for cell in cells:
+            if cell in left:
+                regions.append(list(self.spread(cell, left)))
+                left.difference_update(regions[-1])
+        return sorted(regions, key=len, reverse=True)
+
+    def pieces(self) -> list[list[int]]:
+        """Return the sets of routers that can reach each other, largest first."""
+        return self.regions(list(range(self.cells)))
+
+    def first_cut(self, nets: list[Net]) -> str | None:
+        """Describe the first placed net that dead links cut off from a reader, if there is one."""
+        if not self.has_dead_links:
+            return None
+        piece_of = {cell: piece[0] for piece in self.pieces() for cell in piece}
+        for net in nets:
+            for target in net.targets:
+                if piece_of[target] != piece_of[net.source]:
+                    return (
+                        f"no live links lead from {self.position(net.source)} to "
+                        f"{self.position(target)}, as connection {net.connection} needs"
+                    )
+        return None

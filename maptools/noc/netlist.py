@@ -1,6 +1,6 @@
 """What placement and routing need of a CTG."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from maptools.core.geometry import LogicalTile
 from maptools.v1.ctg_pb2 import CONNECTION_KIND_MERGE, CTG
@@ -14,29 +14,51 @@ class Net(NamedTuple):
     targets: list[int]
     load: int
 
+    def renumber(self, new: list[int] | dict[int, int]) -> "Net":
+        return self._replace(source=new[self.source], targets=[new[end] for end in self.targets])
+
 
 class Netlist:
     """Tiles are numbered as in the CTG."""
 
-    def __init__(self, ctg: CTG) -> None:
-        self.tiles = [LogicalTile.from_message(tile.id) for tile in ctg.tiles]
+    def __init__(self, tiles: list[LogicalTile], nets: list[Net]) -> None:
+        self.tiles, self.nets = tiles, nets
         clusters: dict[tuple[int, int], list[int]] = {}
         for number, tile in enumerate(self.tiles):
             clusters.setdefault((tile.layer, tile.cluster), []).append(number)
         # In layer order, each with its root first.
         self.clusters = list(clusters.values())
-        self.nets = [
+
+    @classmethod
+    def from_ctg(cls, ctg: CTG) -> Self:
+        nets = [
             Net(connection.id, connection.sources[0], list(connection.targets), connection.load)
             for connection in ctg.connections
             if connection.kind != CONNECTION_KIND_MERGE
         ]
+        return cls([LogicalTile.from_message(tile.id) for tile in ctg.tiles], nets)
 
-    def placed_nets(self, cells: list[int]) -> list[Net]:
-        """Return the nets between cells, given the cell of each tile."""
-        return [
-            net._replace(source=cells[net.source], targets=[cells[tile] for tile in net.targets])
-            for net in self.nets
-        ]
+    def parts(self) -> list[list[int]]:
+        """Return the sets of tiles that no connection joins to each other, largest first."""
+        part_of = [[tile] for tile in range(len(self.tiles))]
+        for first, *others in self.groups():
+            for other in others:
+                small, large = sorted((part_of[first], part_of[other]), key=len)
+                if small is not large:
+                    large += small
+                    for tile in small:
+                        part_of[tile] = large
+        return sorted({part[0]: part for part in part_of}.values(), key=len, reverse=True)
+
+    def groups(self) -> list[list[int]]:
+        """Return the tiles of each cluster, then those of each net."""
+        return self.clusters + [[net.source, *net.targets] for net in self.nets]
+
+    def select(self, tiles: list[int]) -> "Netlist":
+        """Return the netlist of whole parts, whose tiles are given in rising order."""
+        number = {tile: index for index, tile in enumerate(tiles)}
+        nets = [net.renumber(number) for net in self.nets if net.source in number]
+        return Netlist([self.tiles[tile] for tile in tiles], nets)
 
     def name_cluster(self, cluster: list[int]) -> str:
         root = self.tiles[cluster[0]]

@@ -2,11 +2,15 @@
 
 import math
 
+import numpy as np
+
 from maptools.core.enums import DLEMethod
 from maptools.core.errors import FitError
 from maptools.core.progress import Progress, silent
-from maptools.noc.fabric import Fabric
+from maptools.noc.effort import WORK
+from maptools.noc.fabric import Fabric, Mask
 from maptools.noc.netlist import Netlist
+from maptools.noc.room import share_out
 from maptools.v1.chip_pb2 import Chip
 from maptools.v1.ctg_pb2 import CTG
 from maptools.v1.noc_pb2 import Layout
@@ -22,9 +26,21 @@ def place(
     progress: Progress = silent,
 ) -> Layout:
     """Put each tile on a live tile of the chip's mesh, or of the smallest square that will do."""
-    netlist = Netlist(ctg)
+    netlist = Netlist.from_ctg(ctg)
     fabric = _choose_fabric(len(netlist.tiles), chip)
-    cells = _reverse_s(netlist, fabric)
+    if method is DLEMethod.REVERSE_S:
+        cells = _reverse_s(netlist, fabric, fabric.live)
+        if fault := _find_fault(netlist, fabric, cells):
+            raise FitError(
+                f"reverse-s cannot work around the chip's faults: {fault}; use --place anneal",
+                "place",
+            )
+    else:
+        cells = [0] * len(netlist.tiles)
+        for tiles, room in share_out(netlist, fabric):
+            placed = _anneal(netlist.select(tiles), fabric, room, WORK[effort], seed, progress)
+            for number, cell in zip(tiles, placed, strict=True):
+                cells[number] = cell
     layout = Layout()
     layout.mesh.width, layout.mesh.height = fabric.width, fabric.height
     for tile, cell in zip(ctg.tiles, cells, strict=True):
@@ -53,19 +69,33 @@ def _choose_fabric(tiles: int, chip: Chip) -> Fabric:
     return fabric
 
 
-def _reverse_s(netlist: Netlist, fabric: Fabric) -> list[int]:
-    snake = (
-        fabric.cell(fabric.width - 1 - x if y % 2 else x, y)
-        for y in range(fabric.height)
-        for x in range(fabric.width)
-    )
-    cells = [cell for cell in snake if fabric.live[cell]][: len(netlist.tiles)]
+def _reverse_s(netlist: Netlist, fabric: Fabric, room: Mask) -> list[int]:
+    rows = np.arange(fabric.cells).reshape(fabric.height, fabric.width)
+    rows[1::2] = rows[1::2, ::-1]
+    snake = rows.ravel()
+    return [int(cell) for cell in snake[room[snake]][: len(netlist.tiles)]]
+
+
+def _find_fault(netlist: Netlist, fabric: Fabric, cells: list[int]) -> str | None:
     for cluster in netlist.clusters:
         if not fabric.is_connected([cells[tile] for tile in cluster]):
-            raise FitError(
-                f"reverse-s cannot work around the chip's faults: they split "
-                f"{netlist.name_cluster(cluster)} near {fabric.position(cells[cluster[0]])}; "
-                "use --place anneal",
-                "place",
-            )
+            where = fabric.position(cells[cluster[0]])
+            return f"they split {netlist.name_cluster(cluster)} near {where}"
+    return fabric.first_cut([net.renumber(cells) for net in netlist.nets])
+
+
+def _anneal(
+    netlist: Netlist, fabric: Fabric, room: Mask, work: float, seed: int, progress: Progress
+) -> list[int]:
+    from maptools.noc.anneal import Annealer
+
+    annealer = Annealer(netlist, fabric, room, work, seed, progress)
+    cells = annealer.run(rival=_reverse_s(netlist, fabric, room))
+    if cells is None:
+        raise FitError(
+            f"found no way to keep every cluster connected between the faults of the {fabric} "
+            f"mesh ({len(netlist.tiles)} tiles on {room.sum()} live ones, in clusters of up to "
+            f"{max(map(len, netlist.clusters))}); use a larger mesh or crossbar, or --effort high",
+            "mesh",
+        )
     return cells

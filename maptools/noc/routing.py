@@ -1,13 +1,16 @@
 """The route stage: a tree and a virtual channel for each connection."""
 
+import math
+
 from maptools.core.enums import DREMethod
 from maptools.core.errors import FitError
 from maptools.core.geometry import LogicalTile
 from maptools.core.progress import Progress, silent
-from maptools.noc.channels import assign_channels
+from maptools.noc.channels import assign_channels, explain_shortage
+from maptools.noc.effort import WORK
 from maptools.noc.fabric import Fabric
 from maptools.noc.fixed_routes import route_dyxy, route_rpm, route_xy
-from maptools.noc.netlist import Netlist
+from maptools.noc.netlist import Net, Netlist
 from maptools.v1.chip_pb2 import Chip
 from maptools.v1.ctg_pb2 import CONNECTION_KIND_MERGE, CTG
 from maptools.v1.noc_pb2 import Layout, Routing
@@ -24,24 +27,29 @@ def route(
     progress: Progress = silent,
 ) -> Routing:
     """Route every connection of a CTG over the live links of a legal layout."""
-    netlist = Netlist(ctg)
+    netlist = Netlist.from_ctg(ctg)
     fabric = Fabric(layout.mesh.width, layout.mesh.height, chip)
     cell_of = {
         LogicalTile.from_message(entry.logical): fabric.cell(entry.physical.x, entry.physical.y)
         for entry in layout.placements
     }
     cells = [cell_of[tile] for tile in netlist.tiles]
-    nets = netlist.placed_nets(cells)
-    if method is DREMethod.XY:
-        trees = route_xy(nets, fabric)
-    elif method is DREMethod.RPM:
-        trees = route_rpm(nets, fabric)
+    nets = [net.renumber(cells) for net in netlist.nets]
+    if cut := fabric.first_cut(nets):
+        raise FitError(f"the layout cannot be routed: {cut}; place again", "layout")
+    limit = chip.virtual_channels if chip.HasField("virtual_channels") else math.inf
+    if nets and method is DREMethod.NEGOTIATED:
+        from maptools.noc.negotiation import Negotiation
+
+        trees, channels = Negotiation(nets, fabric, limit, WORK[effort], seed, progress).run()
     else:
-        trees = route_dyxy(nets, fabric, seed)
-    channels = assign_channels(nets, trees)
-    needed = max(channels, default=0) + 1
-    if chip.HasField("virtual_channels") and needed > chip.virtual_channels:
-        raise FitError(f"routing needs {needed} virtual channels", "virtual_channels")
+        trees = _route_once(nets, fabric, method, seed, progress) if nets else []
+        channels = assign_channels(nets, trees)
+    if max(channels, default=0) >= limit:
+        raise FitError(
+            explain_shortage(nets, trees, channels, fabric, chip.virtual_channels, method),
+            "virtual_channels",
+        )
 
     planned = zip(trees, channels, strict=True)
     routing = Routing()
@@ -54,6 +62,20 @@ def route(
         edges = [fabric.edge(link).to_message() for link in tree]
         routing.routes.add(connection=connection.id, edges=edges, virtual_channel=channel)
     return routing
+
+
+def _route_once(
+    nets: list[Net], fabric: Fabric, method: DREMethod, seed: int, progress: Progress
+) -> list[list[int]]:
+    if method is DREMethod.XY:
+        return route_xy(nets, fabric)
+    if method is DREMethod.RPM:
+        return route_rpm(nets, fabric)
+    if method is DREMethod.DyXY:
+        return route_dyxy(nets, fabric, seed)
+    from maptools.noc.negotiation import route_ocr
+
+    return route_ocr(nets, fabric, progress)
 
 
 def _merge_tree(root: int, members: set[int], fabric: Fabric) -> list[int]:

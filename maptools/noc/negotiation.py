@@ -1,0 +1,142 @@
+"""The routing methods that search: OCR, and negotiation on top of it."""
+
+import math
+from typing import NamedTuple
+
+from maptools.core.progress import Progress
+from maptools.noc.channels import assign_channels
+from maptools.noc.fabric import Fabric, Ints
+from maptools.noc.netlist import Net
+from maptools.noc.traffic import Traffic
+
+# The share of traffic that it is worth adding to save a channel, and to lower the peak by 1%.
+_WORTH_OF_CHANNEL = 0.01
+_WORTH_OF_PEAK = 0.0025
+_ROUNDS = 60
+_PATIENCE_OVER_LIMIT = 4
+_TRIES = 24
+_TRIES_IN_CONFLICT = 3
+_PEAK_ATTEMPTS = 4
+_STEPS = 3
+
+
+class Plan(NamedTuple):
+    trees: list[Ints]
+    channels: list[int]
+    hop_load: float
+    peak_load: float
+
+    @property
+    def channel_count(self) -> int:
+        return max(self.channels) + 1
+
+    @property
+    def traffic_score(self) -> float:
+        return math.log(self.hop_load) + 100 * _WORTH_OF_PEAK * math.log(self.peak_load)
+
+
+def route_ocr(nets: list[Net], fabric: Fabric, progress: Progress) -> list[list[int]]:
+    traffic = Traffic(nets, fabric, 0)
+    traffic.route_heaviest_first(progress)
+    return [tree.tolist() for tree in traffic.trees]
+
+
+class Negotiation:
+    """Shortens the trees, then lowers the peak load, then takes away one channel at a time."""
+
+    def __init__(
+        self,
+        nets: list[Net],
+        fabric: Fabric,
+        channel_limit: float,
+        work: float,
+        seed: int,
+        progress: Progress,
+    ) -> None:
+        self._traffic = Traffic(nets, fabric, seed)
+        self._limit, self._progress = channel_limit, progress
+        self._rounds = math.ceil(_ROUNDS * math.sqrt(work))
+        self._tries = math.ceil(_TRIES * math.sqrt(work))
+        self._step = 0
+
+    def run(self) -> tuple[list[list[int]], list[int]]:
+        """Return each net's tree and channel. They may exceed the limit on channels."""
+        traffic = self._traffic
+        traffic.route_heaviest_first(self._progress)
+        first = self._plan()
+        self._tighten()
+        shortest = self._plan()
+        level = self._lower_peak(shortest)
+        plans = [first, shortest, self._drop_channels(level, level.peak_load)]
+        if plans[-1].channel_count > self._limit:
+            # The chip's limit comes before the peak.
+            plans.append(self._drop_channels(plans[-1], math.inf))
+        best = min(plans, key=self._rank)
+        self._progress("routing", _STEPS, _STEPS)
+        return [tree.tolist() for tree in best.trees], best.channels
+
+    def _rank(self, plan: Plan) -> tuple[float, float]:
+        over = max(plan.channel_count - self._limit, 0)
+        return over, plan.traffic_score + _WORTH_OF_CHANNEL * plan.channel_count
+
+    def _plan(self) -> Plan:
+        traffic = self._traffic
+        trees = list(traffic.trees)
+        if traffic.has_channels:
+            channels = list(traffic.channels)
+        else:
+            channels = assign_channels(traffic.nets, [tree.tolist() for tree in trees])
+        return Plan(trees, channels, traffic.hop_load(), traffic.peak_load())
+
+    def _lower_peak(self, best: Plan) -> Plan:
+        """Aim for the bound; where that fails or costs too much, search between it and the peak."""
+        self._step = 1
+        capacity = too_low = max(self._traffic.loads)
+        for _ in range(_PEAK_ATTEMPTS):
+            if best.peak_load <= too_low:
+                break
+            self._traffic.restart(best.trees, capacity)
+            if self._settle() and (plan := self._plan()).traffic_score < best.traffic_score:
+                best = plan
+            else:
+                too_low = capacity
+            capacity = (too_low + best.peak_load) / 2
+        return best
+
+    def _drop_channels(self, best: Plan, capacity: float) -> Plan:
+        self._step = 2
+        plan, fewest = best, self._traffic.fewest_channels()
+        while (count := plan.channel_count - 1) >= fewest:
+            channels = [
+                channel if channel < count else index % count
+                for index, channel in enumerate(plan.channels)
+            ]
+            self._traffic.restart(plan.trees, capacity, channels)
+            if not self._settle(_PATIENCE_OVER_LIMIT if count >= self._limit else 1):
+                break
+            plan = self._plan()
+            if self._rank(plan) >= self._rank(best):
+                break
+            best = plan
+        return best
+
+    def _settle(self, patience: int = 1) -> bool:
+        """Raise prices and reroute until nothing is overloaded or shared. Tell if that came."""
+        traffic = self._traffic
+        for _ in range(self._rounds * patience):
+            self._progress("routing", self._step, _STEPS)
+            troubled = traffic.raise_prices()
+            if not troubled:
+                traffic.forbid_trouble()
+                self._tighten()
+                return True
+            for index in troubled:
+                traffic.reroute(index, _TRIES_IN_CONFLICT)
+        return False
+
+    def _tighten(self) -> None:
+        self._progress("routing", self._step, _STEPS)
+        traffic = self._traffic
+        for index in traffic.heaviest_first:
+            if len(traffic.trees[index]) > len(traffic.nets[index].targets):
+                traffic.reroute(index, self._tries)
