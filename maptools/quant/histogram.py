@@ -32,7 +32,7 @@ class Histogram:
             counts += np.bincount(upper_halves, minlength=_BINS)
         # Zero is exact at every scale, so it has no say in one.
         counts[0] = counts[_BINS // 2] = 0
-        self._bins = np.flatnonzero(counts).astype(np.uint16)
+        self._bins = np.flatnonzero(counts != 0).astype(np.uint16)
         self.counts = counts[self._bins]
 
     @property

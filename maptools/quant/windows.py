@@ -8,7 +8,9 @@ from maptools.core.tensors import Array
 from maptools.v1.geometry_pb2 import Extent, Padding
 from maptools.v1.operator_pb2 import POOL_MODE_AVERAGE, Convolution, OperatorConfig, Pooling
 
-_WINDOWS_SAMPLED = 32
+# Windows of one channel each that are sampled: in an image, and in a batch of images.
+_SAMPLED_IN_IMAGE = 2**10
+_SAMPLED_IN_BATCH = 2**16
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
@@ -72,16 +74,18 @@ def window_means(conv: Convolution, image: Array) -> Array:
         for tap in range(side(conv.kernel_size, axis)):
             output, rest = np.divmod(places - tap * side(conv.dilation, axis), stride)
             met = (rest == 0) & (output >= 0) & (output < outputs)
-            sums.append(image.compress(met, 1 + axis).sum(1 + axis, np.float64))
-        image = np.stack(sums, 1 + axis) / outputs
+            sums.append(np.einsum(("chw,h->cw", "chw,w->ch")[axis], image, met.astype(image.dtype)))
+        image = np.stack(sums, 1 + axis, dtype=np.float64) / outputs
     return image
 
 
 def window_products(conv: Convolution, images: Array) -> Array:
     """Return [positions, positions]: the summed products of the values in some of the windows."""
     windows = conv.output_size.height * conv.output_size.width
+    count = min(windows, max(_SAMPLED_IN_IMAGE // conv.input_channels, 4))
+    images = images[: max(_SAMPLED_IN_BATCH // (count * conv.input_channels), 1)]
     # Steps of the golden ratio spread evenly over lines and columns of any length.
-    picks = (np.arange(min(windows, _WINDOWS_SAMPLED)) * _GOLDEN_RATIO % 1 * windows).astype(int)
+    picks = (np.arange(1, count + 1) * _GOLDEN_RATIO % 1 * windows).astype(int)
     places, inside = [], []
     for axis, outputs in enumerate(np.divmod(picks, conv.output_size.width)):
         taps = np.arange(side(conv.kernel_size, axis))[:, None] * side(conv.dilation, axis)

@@ -3,6 +3,8 @@ import pytest
 
 from maptools.quant.grids import calibrated
 from maptools.quant.histogram import Histogram
+from maptools.quant.windows import window_means
+from maptools.v1.operator_pb2 import Convolution
 from maptools.v1.quant_pb2 import CalibrationMethod
 from tests.quant.subjects import noise
 
@@ -37,3 +39,19 @@ def test_mse_is_as_good_as_a_search_on_the_values_themselves(bits, shape):
 
     best = min(map(error, np.geomspace(0.01, 1, 300, dtype="f") * np.abs(values).max() / most))
     assert error(grid_for(values, bits, "MSE").scales[0]) < 1.03 * best
+
+
+def test_window_means_follow_strides_dilations_and_pads():
+    conv = Convolution(
+        kernel_size={"height": 2, "width": 3},
+        strides={"height": 2, "width": 1},
+        dilation={"height": 1, "width": 2},
+        input_dilation={"height": 1, "width": 3},
+        pads={"top": 1, "right": 2, "bottom": 0, "left": 1},
+        input_size={"height": 6, "width": 4},
+        output_size={"height": 3, "width": 9},
+    )
+    image, padded = noise(2, 6, 4), np.zeros((2, 7, 13))
+    padded[:, 1:, 1:11:3] = image
+    windows = [padded[:, y : y + 2, x : x + 5 : 2] for y in (0, 2, 4) for x in range(9)]
+    np.testing.assert_allclose(window_means(conv, image), np.mean(windows, axis=0), atol=1e-6)
