@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "maptools/v1/deployment.pb.h"
+
+namespace maptools {
+
+// The integers on a bridge in one frame.
+struct Stream {
+  std::uint32_t images = 0;
+  std::uint32_t height = 0;
+  std::uint32_t width = 0;
+  std::uint32_t channels = 0;
+  std::vector<std::int8_t> values;  // [images][height][width][channels]
+};
+
+// A stream of zeros in the shape of a loaded artifact's bridge.
+Stream ZeroStream(const v1::Bridge& bridge);
+
+// The params that a tile's config names, cut to the tile's columns. Empty where it names none.
+struct TileMemory {
+  std::vector<std::int32_t> bias;  // [columns]
+  std::vector<std::int8_t> table;  // [1][entries], or [columns][entries]
+};
+
+// The part of a crossbar that a tile uses, from row 0 and column 0.
+struct CrossbarCells {
+  std::uint32_t rows = 0;
+  std::uint32_t columns = 0;
+  std::vector<std::int8_t> weights;  // [rows][columns]
+};
+
+// All that the library asks of a chip. A method that fails throws.
+//
+// Programming is Reset, then every WriteTile, every WriteRouter and every WriteCrossbar. Then, for
+// each frame and device segment, all its bridges are sent before any is received.
+// References are valid only during the call.
+class Driver {
+ public:
+  virtual ~Driver() = default;
+
+  // Forgets all programming and all data under way. The arguments are what the artifact needs.
+  virtual void Reset(const v1::Mesh& mesh, const v1::Crossbar& crossbar,
+                     const v1::Precision& precision) = 0;
+  virtual void WriteTile(const v1::DeployedTile& tile, TileMemory memory) = 0;
+  virtual void WriteRouter(const v1::Router& router) = 0;
+  virtual void WriteCrossbar(const v1::PhysicalTile& position, CrossbarCells cells) = 0;
+
+  // Hands a stream to every tile input that names the bridge. It must not wait for a later call.
+  virtual void Send(std::uint32_t bridge, Stream stream) = 0;
+  // Waits for the stream that the tiles' taps of this bridge make up.
+  virtual Stream Receive(std::uint32_t bridge) = 0;
+};
+
+}  // namespace maptools

@@ -1,0 +1,105 @@
+#include "checks.h"
+#include "size_limits.h"
+
+namespace maptools::internal {
+namespace {
+
+void CheckRows(const v1::TileConfig& config, Size streams, Size rows, const Field& at) {
+  const v1::Convolution& conv = config.op().conv();
+  std::vector<std::pair<Size, Size>> ranges;
+  for (const v1::InputRun& run : config.xbar_icfg().runs()) {
+    const Field item = at.Item("xbar_icfg.runs", ranges.size());
+    item.Index("position", run.position(), Area(conv.kernel_size()));
+    item.Range("channels", run.channels(), conv.input_channels());
+    item.Index("stream", run.stream(), streams);
+    ranges.emplace_back(run.channels().first(), run.channels().end());
+  }
+  at.Within("xbar_icfg", Rows(config), 1, rows);
+  std::sort(ranges.begin(), ranges.end());
+  Size channels = 0, reached = 0;
+  for (const auto& [first, end] : ranges) {
+    if (end > reached) channels += end - std::max(first, reached);
+    reached = std::max(reached, end);
+  }
+  at.Equal("xbar_num_ichan", config.xbar_num_ichan(), channels);
+}
+
+void CheckConfig(const v1::TileConfig& config, Size streams, const v1::Deployment& chip,
+                 const Field& at) {
+  const v1::OperatorConfig& op = config.op();
+  CheckOperator(op, at["op"]);
+  CheckRows(config, streams, chip.crossbar().rows(), at);
+  at.Range("xbar_ocfg", config.xbar_ocfg(), op.conv().output_channels());
+  const Size columns = Width(config.xbar_ocfg());
+  at.Within("xbar_ocfg", columns, 1, chip.crossbar().cols());
+  at.Equal("xbar_num_ochan", config.xbar_num_ochan(), columns);
+  at.Require(config.has_gather_offset() == Adds(op), "gather_offset",
+             "must be present exactly when the tile adds");
+  if (!config.has_tqc()) return;
+  at.Require(chip.has_precision(), "tqc", "is present in a float deployment");
+  CheckArithmetic(config.tqc(), op, columns, at["tqc"]);
+  CheckIntegerRange(config.tqc().output_min(), config.tqc().output_max(),
+                    chip.precision().activation_bits(), at["tqc.output_min"]);
+}
+
+}  // namespace
+
+void CheckChip(const v1::Deployment& chip, const Field& at) {
+  // A model that runs on the host alone needs no mesh.
+  at.Within("mesh.width", chip.mesh().width(), 0, kMaxMeshSide);
+  at.Within("mesh.height", chip.mesh().height(), 0, kMaxMeshSide);
+  at.Within("crossbar.rows", chip.crossbar().rows(), 1, kMaxCrossbarSide);
+  at.Within("crossbar.cols", chip.crossbar().cols(), 1, kMaxCrossbarSide);
+  if (!chip.has_precision()) return;
+  at.Within("precision.weight_bits", chip.precision().weight_bits(), 2, 8);
+  at.Within("precision.activation_bits", chip.precision().activation_bits(), 2, 8);
+  at.Within("precision.accumulator_bits", chip.precision().accumulator_bits(), 8, 32);
+}
+
+void CheckTile(const v1::DeployedTile& tile, const v1::Deployment& chip, const Field& at) {
+  at.Index("position.x", tile.position().x(), chip.mesh().width());
+  at.Index("position.y", tile.position().y(), chip.mesh().height());
+  at.Within("cast_inputs", Count(tile.cast_inputs()), 1, kMaxStreamsPerTile);
+  CheckConfig(tile.config(), Count(tile.cast_inputs()), chip, at["config"]);
+  at.Require(tile.has_gather_input() == Adds(tile.config().op()), "gather_input",
+             "must be present exactly when the tile adds");
+  for (const v1::TileInput* input : Inputs(tile)) {
+    at.Require(input->has_bridge() || input->has_virtual_channel(), "",
+               "has an input without a source");
+  }
+  Size index = 0;
+  for (const v1::BridgeTap& tap : tile.bridge_taps()) {
+    at.Item("bridge_taps", index++).Range("columns", tap.columns(), tile.config().xbar_num_ochan());
+  }
+}
+
+void CheckTileInputs(const v1::DeployedTile& tile, const std::vector<Shape>& inputs, Size images,
+                     const Field& at) {
+  const v1::TileConfig& config = tile.config();
+  const v1::Convolution& conv = config.op().conv();
+  for (Size index = 0; index < inputs.size(); ++index) {
+    const bool is_cast = index < Count(tile.cast_inputs());
+    const Shape& input = inputs[index];
+    at.Require(input.images == images && input.Has(is_cast ? conv.input_size() : conv.output_size()),
+               is_cast ? "cast_inputs" : "gather_input", "gets images of another number or size");
+  }
+  for (const v1::InputRun& run : config.xbar_icfg().runs()) {
+    at.Require(Size{run.offset()} + Width(run.channels()) <= inputs[run.stream()].channels,
+               "config.xbar_icfg", "reads past the channels of its stream");
+  }
+  if (!tile.has_gather_input()) return;
+  at.Require(Size{config.gather_offset()} + config.xbar_num_ochan() <= inputs.back().channels,
+             "config.gather_offset", "reads past the channels of the gather input");
+}
+
+void CheckCover(std::vector<std::pair<Size, Size>> ranges, Size count, const Field& at) {
+  std::sort(ranges.begin(), ranges.end());
+  ranges.emplace_back(count, count);
+  Size reached = 0;
+  for (const auto& [first, end] : ranges) {
+    at.Require(first == reached, "", "does not get each of its channels exactly once");
+    reached = end;
+  }
+}
+
+}  // namespace maptools::internal

@@ -1,0 +1,57 @@
+// What must hold before a message is used. Each check throws Error.
+#pragma once
+
+#include <vector>
+
+#include "field.h"
+#include "maptools/v1/mapping.pb.h"
+#include "params.h"
+#include "shapes.h"
+
+namespace maptools::internal {
+
+template <class Message>
+using List = google::protobuf::RepeatedPtrField<Message>;
+
+// check_operator.cc
+void CheckOperator(const v1::OperatorConfig& op, const Field& at);
+// `op` has been checked, and `columns` is how many output channels `tqc` serves.
+void CheckArithmetic(const v1::TileQuantConfig& tqc, const v1::OperatorConfig& op, Size columns,
+                     const Field& at);
+// The params that a checked `op` or `tqc` names.
+void CheckOperatorParams(const v1::OperatorConfig& op, bool is_quantized, const Params& params,
+                         const Field& at);
+void CheckTableParam(const v1::TileQuantConfig& tqc, const v1::OperatorConfig& op,
+                     const Params& params, const Field& at);
+void CheckIntegerRange(std::int64_t least, std::int64_t most, Size bits, const Field& at);
+
+// check_graphs.cc
+void CheckTensorInfos(const List<v1::TensorInfo>& infos, const Field& at);
+void CheckBridges(const List<v1::Bridge>& bridges, bool is_quantized, const Field& at);
+// The bridge with this id, if it goes in that direction, into or out of that segment.
+const v1::Bridge& CheckedBridge(const List<v1::Bridge>& bridges, Size id,
+                                v1::BridgeDirection direction, Size segment, const Field& at);
+void CheckHostGraph(const v1::HostGraph& graph, const Params& params);
+void CheckDeviceGraph(const v1::Mapping& mapping, const Params& params);
+
+// check_tile.cc. Of `chip`, these read the mesh, the crossbar and the precision.
+void CheckChip(const v1::Deployment& chip, const Field& at);
+// All that a tile's message shows by itself.
+void CheckTile(const v1::DeployedTile& tile, const v1::Deployment& chip, const Field& at);
+// That a checked tile can read these streams: its cast inputs, then its gather input.
+void CheckTileInputs(const v1::DeployedTile& tile, const std::vector<Shape>& inputs, Size images,
+                     const Field& at);
+// That the ranges, in any order, hold each of `count` channels once.
+void CheckCover(std::vector<std::pair<Size, Size>> ranges, Size count, const Field& at);
+
+// check_deployment.cc
+void CheckDeployment(const v1::Deployment& deployment, const Params& params);
+
+// check_schedule.cc
+void CheckSegments(const List<v1::Segment>& schedule, const List<v1::Bridge>& bridges,
+                   const v1::HostGraph& host, const Field& at);
+// That each tensor of a checked deployment is made before it is needed.
+void CheckSchedule(const v1::Deployment& deployment, const v1::HostGraph& host,
+                   const Params& params);
+
+}  // namespace maptools::internal

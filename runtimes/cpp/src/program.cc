@@ -1,0 +1,74 @@
+#include "program.h"
+
+#include "shapes.h"
+
+namespace maptools::internal {
+namespace {
+
+const std::int8_t* Int8s(const ParamView& param) {
+  return reinterpret_cast<const std::int8_t*>(param.data);
+}
+
+TileMemory MemoryOf(const v1::TileConfig& config, const Artifact& artifact) {
+  TileMemory memory;
+  const Size first = config.xbar_ocfg().first(), end = config.xbar_ocfg().end();
+  if (config.op().has_bias()) {
+    const std::byte* bias = artifact.param(config.op().bias()).data;
+    for (Size channel = first; channel < end; ++channel) {
+      memory.bias.push_back(static_cast<std::int32_t>(LittleEndian(bias + 4 * channel, 4)));
+    }
+  }
+  if (config.tqc().has_table()) {
+    const ParamView tables = artifact.param(config.tqc().table().param());
+    const Size entries = TableEntries(config.tqc());
+    const bool is_shared = tables.info->shape(0) == 1;
+    memory.table.assign(Int8s(tables) + (is_shared ? 0 : first) * entries,
+                        Int8s(tables) + (is_shared ? 1 : end) * entries);
+  }
+  return memory;
+}
+
+CrossbarCells CellsOf(const v1::TileConfig& config, const Artifact& artifact) {
+  const v1::Convolution& conv = config.op().conv();
+  const std::int8_t* weights = Int8s(artifact.param(conv.weights()));
+  const Size inputs = conv.input_channels() / conv.groups();
+  const Size outputs = conv.output_channels() / conv.groups();
+  const Size positions = Area(conv.kernel_size());
+  const Size first = config.xbar_ocfg().first(), end = config.xbar_ocfg().end();
+
+  CrossbarCells cells{static_cast<std::uint32_t>(Rows(config)), config.xbar_num_ochan(), {}};
+  cells.weights.resize(Size{cells.rows} * cells.columns);
+  std::int8_t* row = cells.weights.data();
+  for (const v1::InputRun& run : config.xbar_icfg().runs()) {
+    for (Size in = run.channels().first(); in < run.channels().end(); ++in, row += cells.columns) {
+      const Size group = in / inputs, within = in % inputs;
+      const Size group_end = std::min(end, (group + 1) * outputs);
+      for (Size out = std::max(first, group * outputs); out < group_end; ++out) {
+        row[out - first] = weights[(out * inputs + within) * positions + run.position()];
+      }
+    }
+  }
+  return cells;
+}
+
+}  // namespace
+
+void Program(const Artifact& artifact, Driver& driver) {
+  const v1::Deployment& deployment = artifact.deployment();
+  if (!deployment.has_precision()) {
+    throw Error("the artifact computes in floats, and a chip takes integers; compile it with "
+                "--quantize",
+                "deployment.precision");
+  }
+  driver.Reset(deployment.mesh(), deployment.crossbar(), deployment.precision());
+  for (const v1::DeployedTile& tile : deployment.tiles()) {
+    driver.WriteTile(tile, MemoryOf(tile.config(), artifact));
+  }
+  for (const v1::Router& router : deployment.routers()) driver.WriteRouter(router);
+  // Crossbars come last: a driver has then had its chance to refuse what is too large for it.
+  for (const v1::DeployedTile& tile : deployment.tiles()) {
+    driver.WriteCrossbar(tile.position(), CellsOf(tile.config(), artifact));
+  }
+}
+
+}  // namespace maptools::internal

@@ -1,0 +1,196 @@
+#include "wiring.h"
+
+#include <map>
+#include <tuple>
+
+#include "shapes.h"
+#include "size_limits.h"
+
+namespace maptools::internal {
+namespace {
+
+struct Hop {
+  Position position;
+  int port;  // by which it enters there
+};
+
+// Off the mesh, a coordinate wraps to one where there is no router.
+Hop Leave(const Position& from, int port) {
+  const auto [x, y] = from;
+  if (port == v1::PORT_WEST) return {{x - 1, y}, v1::PORT_EAST};
+  if (port == v1::PORT_EAST) return {{x + 1, y}, v1::PORT_WEST};
+  if (port == v1::PORT_NORTH) return {{x, y - 1}, v1::PORT_SOUTH};
+  return {{x, y + 1}, v1::PORT_NORTH};
+}
+
+bool IsPort(int port) { return port >= v1::PORT_LOCAL && port <= v1::PORT_SOUTH; }
+
+void CheckPorts(const google::protobuf::RepeatedField<int>& ports, const Field& at) {
+  at.Within("", Count(ports), 1, 5);
+  for (int port : ports) {
+    at.Require(IsPort(port) && std::count(ports.begin(), ports.end(), port) == 1, "",
+               "has an unknown or a repeated port");
+  }
+}
+
+std::string Describe(const Position& position) {
+  return "(" + std::to_string(position.first) + ", " + std::to_string(position.second) + ")";
+}
+
+class Walk {
+ public:
+  Walk(const v1::Deployment& chip, const Field& at) : chip_(chip), at_(at) {
+    for (const v1::DeployedTile& tile : chip.tiles()) {
+      const Size index = tiles_.size();
+      const bool is_new = tiles_.emplace(PositionOf(tile.position()), index).second;
+      at.Item("tiles", index).Require(is_new, "position", "holds another tile too");
+      wiring_.sources.emplace_back(Inputs(tile).size());
+    }
+    wiring_.clusters.resize(tiles_.size());
+    for (const v1::Router& router : chip.routers()) AddRouter(router);
+  }
+
+  Wiring Follow() {
+    std::vector<bool> is_merged(tiles_.size());
+    for (Size index = 0; index < tiles_.size(); ++index) {
+      const v1::MergeRoute* merge = MergeAt(PositionOf(Tile(index).position()));
+      if (merge && merge->output() != v1::PORT_LOCAL) continue;
+      FollowMerge(index);
+      for (Size member : wiring_.clusters[index]) is_merged[member] = true;
+      for (std::uint32_t channel : Tile(index).output_channels()) FollowPacket(index, channel);
+    }
+    for (Size index = 0; index < tiles_.size(); ++index) {
+      const Field tile = at_.Item("tiles", index);
+      tile.Require(is_merged[index], "", "has partial sums that reach no root");
+      const auto inputs = Inputs(Tile(index));
+      for (Size input = 0; input < inputs.size(); ++input) {
+        tile.Require(inputs[input]->has_bridge() || wiring_.sources[index][input].has_value(), "",
+                     "waits on a virtual channel that no router delivers");
+      }
+    }
+    return std::move(wiring_);
+  }
+
+ private:
+  const v1::DeployedTile& Tile(Size index) const { return At(chip_.tiles(), index); }
+
+  const v1::MergeRoute* MergeAt(const Position& position) const {
+    const auto found = routers_.find(position);
+    return found != routers_.end() && found->second->has_merge() ? &found->second->merge() : nullptr;
+  }
+
+  void AddRouter(const v1::Router& router) {
+    const Field at = at_.Item("routers", routers_.size());
+    const Position position = PositionOf(router.position());
+    at.Index("position.x", position.first, chip_.mesh().width());
+    at.Index("position.y", position.second, chip_.mesh().height());
+    at.Require(routers_.emplace(position, &router).second, "position", "holds another router too");
+    Size index = 0;
+    for (const v1::PacketRoute& row : router.packet_table()) {
+      const Field item = at.Item("packet_table", index++);
+      item.Require(IsPort(row.input()), "input", "is unknown");
+      item.Index("virtual_channel", row.virtual_channel(), kMaxVirtualChannels);
+      CheckPorts(row.outputs(), item["outputs"]);
+      const Key key{position, row.input(), row.virtual_channel()};
+      item.Require(unused_rows_.emplace(key, &row).second, "", "repeats an input and channel");
+    }
+    if (!router.has_merge()) return;
+    const auto& inputs = router.merge().inputs();
+    at.Require(tiles_.count(position) > 0, "merge", "has no tile beside it");
+    CheckPorts(inputs, at["merge.inputs"]);
+    at.Require(std::count(inputs.begin(), inputs.end(), v1::PORT_LOCAL) > 0, "merge.inputs",
+               "lacks the local port");
+    at.Require(IsPort(router.merge().output()), "merge.output", "is unknown");
+  }
+
+  // A router has one output, so walking back from the root meets none twice.
+  void FollowMerge(Size root) {
+    std::vector<Size>& cluster = wiring_.clusters[root];
+    cluster.push_back(root);
+    for (Size next = 0; next < cluster.size(); ++next) {
+      const Position position = PositionOf(Tile(cluster[next]).position());
+      const v1::MergeRoute* merge = MergeAt(position);
+      if (!merge) continue;
+      for (int port : merge->inputs()) {
+        if (port == v1::PORT_LOCAL) continue;
+        const Hop back = Leave(position, port);
+        const v1::MergeRoute* sender = MergeAt(back.position);
+        if (!sender || sender->output() != back.port) {
+          at_.Fail("routers", "has " + Describe(position) + " wait for partial sums that " +
+                                  "its neighbour does not send");
+        }
+        cluster.push_back(tiles_.at(back.position));
+        CheckMember(cluster.back(), root);
+      }
+    }
+    const bool lacks_arithmetic = chip_.has_precision() && !Tile(root).config().has_tqc();
+    at_.Item("tiles", root).Require(!lacks_arithmetic, "config.tqc", "is missing on a root");
+  }
+
+  void CheckMember(Size index, Size root) const {
+    const Field at = at_.Item("tiles", index);
+    const v1::DeployedTile& tile = Tile(index);
+    at.Require(tile.config().op().steps_size() == 1 && !tile.config().has_tqc() &&
+                   tile.output_channels().empty() && tile.bridge_taps().empty(),
+               "", "has a root's work, but its merge router sends its sums on");
+    const auto sums = [](const v1::DeployedTile& of) {
+      const v1::Extent& size = of.config().op().conv().output_size();
+      const v1::OutputChannelConfig& columns = of.config().xbar_ocfg();
+      return std::tuple(of.segment(), size.height(), size.width(), columns.first(), columns.end());
+    };
+    at.Require(sums(tile) == sums(Tile(root)), "", "merges into a root that computes other sums");
+  }
+
+  // Each row serves once, which refuses both loops and shared channels.
+  void FollowPacket(Size root, std::uint32_t channel) {
+    const auto fail = [&](const Position& position, const char* problem) {
+      at_.Item("tiles", root)
+          .Fail("output_channels", "has channel " + std::to_string(channel) + ", which at " +
+                                       Describe(position) + " " + problem);
+    };
+    std::vector<Hop> pending{{PositionOf(Tile(root).position()), v1::PORT_LOCAL}};
+    while (!pending.empty()) {
+      const Hop hop = pending.back();
+      pending.pop_back();
+      const auto row = unused_rows_.extract({hop.position, hop.port, channel});
+      if (row.empty()) fail(hop.position, "finds no row of its own in the packet table");
+      for (int port : row.mapped()->outputs()) {
+        if (port != v1::PORT_LOCAL) {
+          pending.push_back(Leave(hop.position, port));
+        } else if (!Deliver(root, hop.position, channel)) {
+          fail(hop.position, "finds no free tile input");
+        }
+      }
+    }
+  }
+
+  bool Deliver(Size root, const Position& position, std::uint32_t channel) {
+    const auto tile = tiles_.find(position);
+    if (tile == tiles_.end()) return false;
+    const auto inputs = Inputs(Tile(tile->second));
+    bool is_read = false;
+    for (Size input = 0; input < inputs.size(); ++input) {
+      if (inputs[input]->has_bridge() || inputs[input]->virtual_channel() != channel) continue;
+      std::optional<Size>& source = wiring_.sources[tile->second][input];
+      if (source) return false;
+      source = root;
+      is_read = true;
+    }
+    return is_read;
+  }
+
+  using Key = std::tuple<Position, int, std::uint32_t>;
+
+  const v1::Deployment& chip_;
+  const Field& at_;
+  std::map<Position, Size> tiles_;
+  std::map<Position, const v1::Router*> routers_;
+  std::map<Key, const v1::PacketRoute*> unused_rows_;
+  Wiring wiring_;
+};
+
+}  // namespace
+
+Wiring FollowRouters(const v1::Deployment& chip, const Field& at) { return Walk(chip, at).Follow(); }
+
+}  // namespace maptools::internal

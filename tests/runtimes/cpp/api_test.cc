@@ -1,0 +1,179 @@
+// api_test VECTORS CASE: one test of the public API, on the conformance vectors in that folder.
+
+#include <cstring>
+#include <iostream>
+
+#include "support.h"
+
+namespace maptools {
+namespace {
+
+using Folder = const std::filesystem::path&;
+
+void Expect(bool holds, int line = __builtin_LINE()) {
+  if (holds) return;
+  std::cerr << "api_test.cc:" << line << " does not hold\n";
+  std::exit(1);
+}
+
+Error ExpectError(const char* words, const std::function<void()>& action,
+                  int line = __builtin_LINE()) {
+  try {
+    action();
+  } catch (const Error& error) {
+    std::cerr << error.what() << '\n';
+    Expect(std::strstr(error.what(), words), line);
+    return error;
+  }
+  Expect(false, line);
+  std::abort();
+}
+
+Artifact Vector(Folder vectors, const char* name) {
+  return Artifact::Load(vectors / name / "artifact.pb");
+}
+
+std::vector<std::byte> Output(const Tensors& outputs) { return outputs.begin()->second.data; }
+
+void Accessors(Folder vectors) {
+  const Artifact whole = Vector(vectors, "segments");
+  Expect(whole.host_graph().operators(0).op().op_type() == "Gather");
+  Expect(whole.device_graph().bridges_size() == whole.deployment().bridges_size());
+  const ParamView indices = whole.param(whole.host_graph().operators(0).op().inputs(1));
+  Expect(indices.size == 4 * 8 && indices.data[0] == std::byte{3});
+  ExpectError("no param 'absent'", [&] { whole.param("absent"); });
+  const Artifact stripped = Vector(vectors, "stripped");
+  Expect(ExpectError("has no", [&] { stripped.device_graph(); }).field() == "device_graph");
+}
+
+void FromBytes(Folder vectors) {
+  v1::Mapping mapping = Vector(vectors, "residual").mapping();
+  Expect(Artifact::FromBytes(mapping.SerializeAsString()).deployment().tiles_size() > 1);
+  mapping.mutable_deployment()->mutable_tiles(1)->mutable_position()->set_x(99);
+  const auto load = [&] { Artifact::FromBytes(mapping.SerializeAsString()); };
+  Expect(ExpectError("is 99", load).field() == "deployment.tiles[1].position.x");
+  mapping = Vector(vectors, "weights_file").mapping();
+  ExpectError("by its path", load);
+  mapping.mutable_params()->clear_storage();
+  ExpectError("has no weights", load);
+}
+
+void Frames(Folder vectors) {
+  FaultyBus bus;
+  // The Runtime keeps the mapped weights alive.
+  Runtime runtime(Vector(vectors, "weights_file"), bus);
+  const Tensors noise = Noise(Vector(vectors, "weights_file").deployment().inputs());
+  Tensors zeros = noise;
+  std::fill(zeros["x"].data.begin(), zeros["x"].data.end(), std::byte{0});
+  const auto first = Output(runtime.Run(noise));
+  Expect(Output(runtime.Run(zeros)) != first && Output(runtime.Run(noise)) == first);
+  Expect(bus.resets == 1);
+
+  bus.on_receive = [](Stream& stream) { stream.values.pop_back(); };
+  ExpectError("must carry", [&] { runtime.Run(noise); });
+  bus.on_receive = [](Stream&) {};
+  Expect(Output(runtime.Run(noise)) == first && bus.resets == 2);
+}
+
+void BadInputs(Folder vectors) {
+  const Artifact artifact = Vector(vectors, "images");
+  SoftwareChip chip;
+  Runtime runtime(artifact, chip);
+  const auto run = [&](const char* words, const std::function<void(Tensors&)>& spoil) {
+    Tensors inputs = Noise(artifact.deployment().inputs());
+    spoil(inputs);
+    ExpectError(words, [&] { runtime.Run(inputs); });
+  };
+  run("lacks the tensor 'x'", [](Tensors& inputs) { inputs.clear(); });
+  run("'y', which is unknown", [](Tensors& inputs) { inputs["y"]; });
+  run("[3, 2, 3, 4]", [](Tensors& inputs) { inputs["x"].shape = {3, 2, 4, 3}; });
+  run("is DATA_TYPE_INT32", [](Tensors& inputs) { inputs["x"].data_type = v1::DATA_TYPE_INT32; });
+  run("287 bytes", [](Tensors& inputs) { inputs["x"].data.pop_back(); });
+  run("NaN", [](Tensors& inputs) { std::memset(inputs["x"].data.data(), 0xff, 4); });
+
+  Stream stream = ZeroStream(artifact.deployment().bridges(0));
+  Expect(runtime.RunDeviceSegment(0, {{0, stream}}).size() == 1);
+  ExpectError("no device segment 1", [&] { runtime.RunDeviceSegment(1, {}); });
+  ExpectError("needs bridge 0", [&] { runtime.RunDeviceSegment(0, {}); });
+  ExpectError("must carry", [&] { runtime.RunDeviceSegment(0, {{0, Stream{}}}); });
+  ExpectError("does not enter", [&] { runtime.RunDeviceSegment(0, {{0, stream}, {1, stream}}); });
+  stream.values[0] = 8;
+  ExpectError("takes only values", [&] { runtime.RunDeviceSegment(0, {{0, stream}}); });
+}
+
+void Host(Folder vectors) {
+  const Artifact artifact = Vector(vectors, "segments");
+  SoftwareChip chip;
+  const auto run = [&](const HostCallback& host) {
+    Runtime(artifact, chip, host).Run(Noise(artifact.deployment().inputs()));
+  };
+  ExpectError("HostCallback", [&] { run({}); });
+  ExpectError("host segment 0 lacks", [&] { run([](auto&, auto&) { return Tensors(); }); });
+  ExpectError("its own", [&] { run([](auto&, auto&) -> Tensors { throw Error("its own"); }); });
+}
+
+// The chip has no source of truth but the bus.
+void Bus(Folder vectors) {
+  const Artifact artifact = Vector(vectors, "residual");
+  const auto run = [&](const std::function<void(FaultyBus&)>& spoil) {
+    FaultyBus bus;
+    spoil(bus);
+    return Output(RunOnNoise(artifact, bus));
+  };
+  const auto right = run([](auto&) {});
+  Expect(right != run([](auto& bus) { bus.on_cells = [](auto& cells) { cells.weights[0] = 0; }; }));
+  Expect(right == run([](auto& bus) { bus.on_tile = [](auto& tile, auto&) { tile.clear_id(); }; }));
+  ExpectError("packet table", [&] {
+    run([](auto& bus) { bus.on_router = [](auto& router) { router.clear_packet_table(); }; });
+  });
+  ExpectError("missing on a root", [&] {
+    run([](auto& bus) { bus.on_router = [](auto& router) { router.clear_merge(); }; });
+  });
+  ExpectError("another size", [&] {
+    run([](auto& bus) { bus.on_cells = [](auto& cells) { cells.weights.pop_back(); }; });
+  });
+  ExpectError("overflows the accumulator", [&] {
+    run([](auto& bus) {
+      bus.on_tile = [](auto&, auto& memory) { memory.bias.assign(memory.bias.size(), INT32_MAX); };
+    });
+  });
+}
+
+void ChipOrder(Folder vectors) {
+  const Artifact artifact = Vector(vectors, "single_tile");
+  const Stream zeros = ZeroStream(artifact.deployment().bridges(0));
+  SoftwareChip chip;
+  ExpectError("not programmed", [&] { chip.Send(0, zeros); });
+  const Runtime programmer(artifact, chip);
+  ExpectError("nothing to receive", [&] { chip.Receive(1); });
+  chip.Send(0, zeros);
+  Expect(chip.Receive(1).channels == 3);
+  ExpectError("nothing to receive", [&] { chip.Receive(1); });
+  ExpectError("reset it first", [&] { chip.WriteRouter({}); });
+  chip.Send(0, zeros);
+  ExpectError("before the last was received", [&] { chip.Send(0, zeros); });
+  ExpectError("not programmed", [&] { chip.Receive(1); });
+}
+
+void Budget(Folder vectors) {
+  const Artifact artifact = Vector(vectors, "images");
+  SoftwareChip small({/*bytes=*/100, /*operations=*/1 << 20}), slow({1 << 20, 100});
+  ExpectError("bytes, over its budget", [&] { Runtime(artifact, small); });
+  ExpectError("operations, over its budget", [&] { Runtime(artifact, slow); });
+  // One image takes 1,416 operations, and the frame has three.
+  SoftwareChip one_image({1 << 20, 2000});
+  Runtime runtime(artifact, one_image);
+  ExpectError("over its budget", [&] { runtime.Run(Noise(artifact.deployment().inputs())); });
+}
+
+}  // namespace
+}  // namespace maptools
+
+int main(int, char** argv) {
+  using namespace maptools;
+  const std::map<std::string, void (*)(Folder)> cases{
+      {"accessors", Accessors}, {"from_bytes", FromBytes}, {"frames", Frames},
+      {"bad_inputs", BadInputs}, {"host", Host}, {"bus", Bus},
+      {"chip_order", ChipOrder}, {"budget", Budget}};
+  cases.at(argv[2])(argv[1]);
+}

@@ -1,0 +1,79 @@
+#pragma once
+
+#include <functional>
+#include <random>
+
+#include "maptools/runtime.h"
+#include "maptools/software_chip.h"
+
+namespace maptools {
+
+// Seeded noise in the types and shapes of `infos`, where those are small.
+template <class Infos>
+Tensors Noise(const Infos& infos) {
+  Tensors tensors;
+  std::minstd_rand random(1);
+  for (const v1::TensorInfo& info : infos) {
+    Tensor& tensor = tensors[info.name()];
+    tensor.data_type = info.data_type();
+    const std::size_t width = ElementSize(info.data_type());
+    std::size_t size = width;
+    for (std::int64_t axis : info.shape().sizes()) {
+      size *= static_cast<std::size_t>(tensor.shape.emplace_back(axis < 0 ? 1 : axis));
+    }
+    if (size > 1 << 20) throw Error("the test does not make so large a tensor");
+    tensor.data.resize(size);
+    for (std::size_t at = 0; at < size; ++at) {
+      // In every float type, this top byte gives a number of either sign that is not NaN.
+      const bool is_top = at % width == width - 1;
+      tensor.data[at] = static_cast<std::byte>(is_top ? (random() & 0x80) | 0x3f : random() & 0xff);
+    }
+  }
+  return tensors;
+}
+
+inline Tensors NoisyHost(const v1::HostSegment& segment, const Tensors&) {
+  return Noise(segment.outputs());
+}
+
+// A software chip behind a bus that may alter what passes.
+struct FaultyBus : Driver {
+  SoftwareChip chip{{/*bytes=*/1 << 25, /*operations=*/1 << 24}};
+  int resets = 0;
+  std::function<void(v1::DeployedTile&, TileMemory&)> on_tile = [](auto&, auto&) {};
+  std::function<void(v1::Router&)> on_router = [](auto&) {};
+  std::function<void(CrossbarCells&)> on_cells = [](auto&) {};
+  std::function<void(Stream&)> on_receive = [](auto&) {};
+
+  void Reset(const v1::Mesh& mesh, const v1::Crossbar& crossbar,
+             const v1::Precision& precision) override {
+    ++resets;
+    chip.Reset(mesh, crossbar, precision);
+  }
+  void WriteTile(const v1::DeployedTile& tile, TileMemory memory) override {
+    v1::DeployedTile altered = tile;
+    on_tile(altered, memory);
+    chip.WriteTile(altered, std::move(memory));
+  }
+  void WriteRouter(const v1::Router& router) override {
+    v1::Router altered = router;
+    on_router(altered);
+    chip.WriteRouter(altered);
+  }
+  void WriteCrossbar(const v1::PhysicalTile& position, CrossbarCells cells) override {
+    on_cells(cells);
+    chip.WriteCrossbar(position, std::move(cells));
+  }
+  void Send(std::uint32_t bridge, Stream stream) override { chip.Send(bridge, std::move(stream)); }
+  Stream Receive(std::uint32_t bridge) override {
+    Stream stream = chip.Receive(bridge);
+    on_receive(stream);
+    return stream;
+  }
+};
+
+inline Tensors RunOnNoise(const Artifact& artifact, Driver& driver) {
+  return Runtime(artifact, driver, NoisyHost).Run(Noise(artifact.deployment().inputs()));
+}
+
+}  // namespace maptools

@@ -1,0 +1,152 @@
+"""Python's own pass over the conformance vectors, and the proof of what they cover."""
+
+import json
+import re
+import shutil
+
+import numpy as np
+import pytest
+
+import maptools
+from maptools.core import limits
+from maptools.core.format import KNOWN_FEATURES
+from maptools.core.tensors import numpy_dtype
+from maptools.v1 import ctg_pb2, geometry_pb2, graph_pb2, operator_pb2, tensor_pb2
+from runtimes.conformance.make import add_missing
+from tests.networks import ROOT
+from tests.runtimes.vectors import FOLDER, VECTORS, content, each_refusal, each_vector
+
+
+@each_vector
+def test_python_gives_the_expected_bytes(vector):
+    artifact = maptools.load(FOLDER / vector["artifact"])
+    inputs = {
+        info.name: np.frombuffer(content(entry), numpy_dtype(info.data_type)).reshape(
+            info.shape.sizes
+        )
+        for info, entry in zip(artifact.mapping.deployment.inputs, vector["inputs"], strict=True)
+    }
+    outputs, streams = maptools.Simulator(artifact).trace(inputs)
+    assert {name: array.tobytes() for name, array in outputs.items()} == {
+        entry["name"]: content(entry) for entry in vector["outputs"]
+    }
+    assert len(vector["bridges"]) == len(artifact.mapping.deployment.bridges)
+    for bridge in vector["bridges"]:
+        expected = np.frombuffer(content(bridge), np.int8)
+        assert np.array_equal(streams[f"bridge/{bridge['id']}"].ravel(), expected)
+        assert len(set(expected)) >= 3, "a constant stream would prove little"
+
+
+@each_refusal
+def test_python_refuses(refusal):
+    with pytest.raises(maptools.MaptoolsError):
+        maptools.load(FOLDER / refusal["artifact"])
+
+
+@pytest.fixture(scope="module")
+def artifacts():
+    return [maptools.load(FOLDER / vector["artifact"]) for vector in VECTORS]
+
+
+def test_the_vectors_use_every_value_of_the_enums(artifacts):
+    mappings = [artifact.mapping for artifact in artifacts]
+    deployments = [mapping.deployment for mapping in mappings]
+    ops = [tile.config.op for deployment in deployments for tile in deployment.tiles]
+    bridges = [bridge for deployment in deployments for bridge in deployment.bridges]
+    routers = [router for deployment in deployments for router in deployment.routers]
+    rows = [row for router in routers for row in router.packet_table]
+    for enum, used in [
+        (operator_pb2.TileStep, {step for op in ops for step in op.steps}),
+        (operator_pb2.ActivationMode, {op.act.mode for op in ops}),
+        (operator_pb2.PoolMode, {op.pool.mode for op in ops}),
+        (ctg_pb2.ConnectionKind, {c.kind for m in mappings for c in m.ctg.connections}),
+        (graph_pb2.ElementOrder, {bridge.view.order for bridge in bridges}),
+        (geometry_pb2.Port, {port for row in rows for port in row.outputs}),
+        (geometry_pb2.Port, {router.merge.output for router in routers}),
+    ]:
+        assert [name for name, value in enum.items() if value and value not in used] == []
+    assert {name for m in mappings for name in m.required_features} == set(KNOWN_FEATURES)
+
+
+def tile_features(tile, params):
+    config, op, tqc = tile.config, tile.config.op, tile.config.tqc
+    conv = op.conv
+    is_late_cluster = config.xbar_ocfg.first > 0
+    return {
+        "several streams": len(tile.cast_inputs) > 1,
+        "a run inside its stream": any(run.offset for run in config.xbar_icfg.runs),
+        "input dilation": conv.input_dilation.height > 1 and conv.input_dilation.width > 1,
+        "dilation": conv.dilation.height != conv.dilation.width,
+        "strides": conv.strides.height != conv.strides.width,
+        "uneven pads": conv.pads.top != conv.pads.bottom and conv.pads.left != conv.pads.right,
+        "groups": conv.groups > 1 and is_late_cluster and not conv.identity,
+        "no bias": config.HasField("tqc") and not op.HasField("bias"),
+        "gather from a bridge": tile.gather_input.HasField("bridge"),
+        "gather from the mesh": tile.gather_input.HasField("virtual_channel"),
+        "a gather offset": config.gather_offset > 0,
+        "a tap inside its bridge": any(tap.offset for tap in tile.bridge_taps),
+        "several output channels": len(tile.output_channels) > 1,
+        "one table": tqc.HasField("table") and len(params[tqc.table.param]) == 1,
+        "a table for each channel": tqc.HasField("table")
+        and len(params[tqc.table.param]) > 1
+        and is_late_cluster,
+        "several divisors": len(tqc.average_rescales) > 1,
+        "counted pads": op.pool.counted_pads.ByteSize() > 0,
+        "wide sums before an average": bool(tqc.average_rescales) and tqc.sum_max > 127,
+        "Pool and Rsz together": op.HasField("pool") and op.HasField("resize_scales"),
+    }
+
+
+def artifact_features(artifact):
+    deployment = artifact.mapping.deployment
+    views = [bridge.view for bridge in deployment.bridges]
+    rows = [row for router in deployment.routers for row in router.packet_table]
+    taken = [tile.position for tile in deployment.tiles]
+    return {
+        "several images": any(view.images > 1 for view in views),
+        "several segments": sum(entry.HasField("device") for entry in deployment.schedule) > 1,
+        "a host segment": any(entry.HasField("host") for entry in deployment.schedule),
+        "float16": any(view.tensor.data_type == tensor_pb2.DATA_TYPE_FLOAT16 for view in views),
+        "part of a tensor": any(bridge.channels.first for bridge in deployment.bridges),
+        "fewer than 8 bits": deployment.precision.activation_bits < 8,
+        "multicast": any(len(row.outputs) > 1 for row in rows),
+        "a router without a tile": any(r.position not in taken for r in deployment.routers),
+        "stripped": not artifact.mapping.HasField("device_graph"),
+        "a later minor version": artifact.mapping.format_version.minor > 0,
+    }
+
+
+def test_the_vectors_use_every_feature(artifacts):
+    by_artifact = [artifact_features(artifact) for artifact in artifacts]
+    by_tile = [tile_features(t, a.params) for a in artifacts for t in a.mapping.deployment.tiles]
+    for tables in (by_artifact, by_tile):
+        assert [name for name in tables[0] if not any(table[name] for table in tables)] == []
+    assert list(FOLDER.glob("*/*.weights"))
+
+
+def test_the_script_adds_what_is_missing_and_touches_nothing_else(tmp_path):
+    folder = shutil.copytree(FOLDER, tmp_path / "vectors")
+    manifest = json.loads((folder / "manifest.json").read_text())
+    removed = manifest["vectors"].pop(0)
+    shutil.rmtree(folder / removed["name"])
+    (folder / "manifest.json").write_text(json.dumps(manifest))
+    kept = {path: path.stat().st_ino for path in folder.glob("*/*")}
+
+    add_missing(folder)
+
+    manifest["vectors"].append(removed)
+    assert json.loads((folder / "manifest.json").read_text()) == manifest
+    assert maptools.find_problems(maptools.load(folder / removed["artifact"])) == []
+    assert {path: path.stat().st_ino for path in kept} == kept
+
+
+def test_the_runtimes_repeat_the_limits_and_the_version_rightly():
+    header = (ROOT / "runtimes/cpp/src/size_limits.h").read_text()
+    found = re.findall(r" k(\w+) = (\d+);", header)
+    assert len(found) == header.count("constexpr") > 0
+    for name, value in found:
+        assert getattr(limits, re.sub(r"\B([A-Z])", r"_\1", name).upper()) == int(value)
+    package = ROOT / "runtimes" / "typescript"
+    assert json.loads((package / "package.json").read_text())["version"] == maptools.__version__
+    assert f"VERSION {maptools.__version__} " in (ROOT / "runtimes/cpp/CMakeLists.txt").read_text()
+    assert '"resolved"' not in (package / "package-lock.json").read_text()

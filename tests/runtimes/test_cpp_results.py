@@ -1,0 +1,120 @@
+"""The C++ software chip gives Python's integers."""
+
+import numpy as np
+import onnx
+import pytest
+
+import maptools
+from maptools.v1.graph_pb2 import BRIDGE_DIRECTION_TO_DEVICE
+from runtimes.conformance.make import with_host_tensors_as_outputs
+from tests.networks import DIGITS, EDGE_CASES, network
+from tests.onnx_models import reference
+from tests.random_graphs import random_chip, random_model
+from tests.runtimes.vectors import FOLDER, artifact_path, content, each_vector
+
+pytestmark = pytest.mark.runtimes
+QUICK = {"place": "reverse-s", "route": "xy", "stop_after": "deploy"}
+
+
+def assert_gives(tool, verb, artifact, given, expected, folder):
+    """`given` and `expected` map names to bytes."""
+    words = []
+    for at, (name, data) in enumerate(given.items()):
+        (folder / f"in{at}").write_bytes(data)
+        words += ["--input", name, folder / f"in{at}"]
+    for at, name in enumerate(expected):
+        words += ["--output", name, folder / f"out{at}"]
+    tool(verb, artifact, *words)
+    found = {name: (folder / f"out{at}").read_bytes() for at, name in enumerate(expected)}
+    assert [name for name in expected if found[name] != expected[name]] == []
+
+
+@each_vector
+def test_vector_on_the_bridges(tool, vector, tmp_path):
+    given, expected = (
+        {bridge["id"]: content(bridge) for bridge in vector["bridges"] if bridge["to"] == side}
+        for side in ("device", "host")
+    )
+    assert_gives(tool, "run-device", FOLDER / vector["artifact"], given, expected, tmp_path)
+
+
+@each_vector
+def test_vector_from_inputs_to_outputs(tool, vector, tmp_path):
+    def files(own, of_host):
+        hosts = [entry for segment in vector["host_segments"] for entry in segment[of_host]]
+        return {entry["name"]: content(entry) for entry in vector[own] + hosts}
+
+    given, expected = files("inputs", "outputs"), files("outputs", "inputs")
+    assert_gives(tool, "run", FOLDER / vector["artifact"], given, expected, tmp_path)
+
+
+def assert_matches_python(tool, artifact, inputs, folder):
+    """Compare every bridge, then every tensor that the host sees. Return the bridges to it."""
+    artifact.save(folder / "artifact.pb")
+    deployment, segments = artifact.mapping.deployment, artifact.mapping.host_graph.segments
+    tensors, streams = maptools.Simulator(with_host_tensors_as_outputs(artifact)).trace(inputs)
+    sent, received = {}, {}
+    for bridge in deployment.bridges:
+        side = sent if bridge.direction == BRIDGE_DIRECTION_TO_DEVICE else received
+        side[bridge.id] = streams[f"bridge/{bridge.id}"].astype(np.int8).tobytes()
+    assert_gives(tool, "run-device", folder / "artifact.pb", sent, received, folder)
+
+    made = [*deployment.inputs, *(info for segment in segments for info in segment.outputs)]
+    read = [*deployment.outputs, *(info for segment in segments for info in segment.inputs)]
+    given, expected = (
+        {info.name: {**inputs, **tensors}[info.name].tobytes() for info in infos}
+        for infos in (made, read)
+    )
+    assert_gives(tool, "run", folder / "artifact.pb", given, expected, folder)
+    return received
+
+
+@pytest.mark.parametrize("name", ["resnet18", "googlenet", "mobilenet_v2", "yolov3_tiny"])
+def test_network(tool, name, tmp_path):
+    inputs, _ = reference(network(name))
+    artifact = maptools.compile(network(name), quantize=8, calibration=inputs, **QUICK)
+    received = assert_matches_python(tool, artifact, inputs, tmp_path)
+    assert received
+    assert all(len(set(values)) > 20 for values in received.values())
+
+
+@pytest.mark.parametrize("options", [{}, {"xbar": "32x8", "fc": "device", "streams_per_tile": 2}])
+def test_digits(tool, options, tmp_path):
+    artifact = maptools.compile(
+        DIGITS / "digits.onnx", quantize=8, calibration=DIGITS / "calibration.npz", **options
+    )
+    name = artifact.mapping.deployment.inputs[0].name
+    for image in np.load(DIGITS / "test.npz")["x"][:3]:
+        assert assert_matches_python(tool, artifact, {name: image[None]}, tmp_path)
+
+
+@pytest.mark.parametrize("path", EDGE_CASES, ids=lambda path: path.stem)
+def test_edge_case(tool, path, tmp_path):
+    inputs, _ = reference(path)
+    artifact = maptools.compile(path, quantize=8, calibration=inputs, xbar="20x5", **QUICK)
+    assert_matches_python(tool, artifact, inputs, tmp_path)
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_random_graph(tool, seed, tmp_path):
+    path = tmp_path / "model.onnx"
+    onnx.save(random_model(seed), path)
+    inputs, _ = reference(path)
+    options = {"chip": random_chip(seed), "fc": "device", **QUICK}
+    maptools.compile(path, **options).save(tmp_path / "float.pb")
+    tool("inspect", tmp_path / "float.pb")
+    artifact = maptools.compile(path, quantize=8 - seed % 7, calibration=inputs, **options)
+    assert_matches_python(tool, artifact, inputs, tmp_path)
+
+
+@pytest.mark.parametrize("scale", [2.0**-26, 3e-7, 2.0**-14 * 1.5, 1 + 2.0**-11, 65520 / 64, 3e38])
+@pytest.mark.filterwarnings("ignore:overflow")
+def test_float16_rounds_as_numpy_does(tool, scale, tmp_path):
+    """The scales reach subnormal numbers, ties and infinity."""
+    artifact = maptools.load(artifact_path("float16"))
+    sent, received = artifact.mapping.deployment.bridges
+    sent.quant.scales[:] = [min(scale, 100)]
+    received.quant.scales[:] = [scale]
+    x = np.random.default_rng(0).uniform(-100, 100, (1, 2, 5, 5)) * sent.quant.scales[0]
+    x.flat[:2] = [65504, -65504]
+    assert_matches_python(tool, artifact, {"x": x.astype(np.float16)}, tmp_path)
