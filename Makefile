@@ -40,11 +40,11 @@ lint: $(READY)
 	$(BIN)/lint-imports
 	$(BIN)/buf lint
 	$(BIN)/buf format --diff --exit-code
-	$(BIN)/python scripts/generate.py --check
+	$(BIN)/python -m scripts.generate --check
 
 proto: $(READY)
 	$(BIN)/buf format --write
-	$(BIN)/python scripts/generate.py
+	$(BIN)/python -m scripts.generate
 
 bench: $(READY)
 	$(BIN)/python -m benchmarks.noc

@@ -15,7 +15,7 @@ from maptools.sim import Simulator, compare, evaluate, run
 # A function takes the place of its subpackage as an attribute. That lasts, because the
 # subpackage has been imported by then; `from maptools.verify import ...` still works.
 from maptools.sweep import sweep
-from maptools.verbs import convert, demo, inspect, verify
+from maptools.verbs import convert, demo, inspect, report, verify
 from maptools.verify import find_problems
 from maptools.version import __version__
 
@@ -38,6 +38,7 @@ __all__ = [
     "inspect",
     "load",
     "load_chip",
+    "report",
     "run",
     "sweep",
     "verify",

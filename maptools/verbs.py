@@ -11,6 +11,7 @@ from maptools.core.npz import read_arrays
 from maptools.core.progress import Progress, silent
 from maptools.core.storage import TEXT_SUFFIXES
 from maptools.pipeline import compile
+from maptools.report import write_report
 from maptools.v1.evaluation_pb2 import Comparison, Evaluation
 from maptools.v1.summary_pb2 import Summary
 from maptools.verify import check
@@ -55,11 +56,22 @@ def convert(source: StrPath, target: StrPath) -> None:
     load(source).save(target)
 
 
+def report(
+    artifact: Artifact | StrPath, output: StrPath, part: str | None = None, title: str | None = None
+) -> None:
+    """Write a page (.html), a drawing (.svg, .dot) or a table (.csv) of a sound artifact."""
+    if not isinstance(artifact, Artifact):
+        title, artifact = title or Path(artifact).stem, load(artifact)
+    check(artifact)
+    write_report(artifact.mapping, output, part, title or "Mapping")
+
+
 class Demo(NamedTuple):
     artifact: Artifact
     comparison: Comparison | None
     evaluation: Evaluation
     artifact_path: Path
+    report_path: Path
 
 
 def demo(folder: StrPath, progress: Progress = silent) -> Demo:
@@ -68,6 +80,7 @@ def demo(folder: StrPath, progress: Progress = silent) -> Demo:
     artifact = compile(model, xbar=_DEMO_CROSSBAR, progress=progress)
     comparison = verify(artifact, model, progress)
     evaluation = sim.evaluate(artifact, test["x"], test["y"], progress=progress)
-    artifact_path = Path(folder, "digits.pb")
+    artifact_path, report_path = Path(folder, "digits.pb"), Path(folder, "digits.html")
     artifact.save(artifact_path)
-    return Demo(artifact, comparison, evaluation, artifact_path)
+    report(artifact, report_path, title="digits")
+    return Demo(artifact, comparison, evaluation, artifact_path, report_path)

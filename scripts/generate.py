@@ -1,4 +1,4 @@
-"""Generate maptools/v1 from proto/. With --check, only report files that are out of date."""
+"""Generate maptools/v1 and docs/schema.md from proto/. With --check, only report stale files."""
 
 import importlib.resources
 import os
@@ -7,15 +7,18 @@ import sys
 import tempfile
 from pathlib import Path
 
+from google.protobuf.descriptor_pb2 import FileDescriptorSet
+
+from scripts.schema_reference import schema_reference
+
 ROOT = Path(__file__).resolve().parents[1]
 PACKAGE = Path("maptools/v1")
 INIT = '"""Generated from proto/maptools/v1 by `make proto`. Do not edit."""\n'
 
 
-def protoc(outputs: list[str], folder: Path, schemas: list[Path]) -> None:
+def protoc(flags: list[str], schemas: list[Path]) -> None:
     well_known = importlib.resources.files("grpc_tools") / "_proto"
     plugins = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    flags = [f"--{output}_out={'quiet:' * ('mypy' in output)}{folder}" for output in outputs]
     names = [str(PACKAGE / schema.name) for schema in schemas]
     subprocess.run(
         [sys.executable, "-m", "grpc_tools.protoc", "-Iproto", f"-I{well_known}", *flags, *names],
@@ -25,33 +28,36 @@ def protoc(outputs: list[str], folder: Path, schemas: list[Path]) -> None:
     )
 
 
-def generate() -> dict[str, str]:
-    """Return the text of each generated file, by name."""
+def generate() -> dict[Path, str]:
+    """Return the text of each generated file, by its path in the project."""
     schemas = sorted((ROOT / "proto" / PACKAGE).glob("*.proto"))
     services = [path for path in schemas if "\nservice " in path.read_text("utf-8")]
-    with tempfile.TemporaryDirectory() as scratch:
-        protoc(["python", "mypy"], Path(scratch), schemas)
-        if services:
-            protoc(["grpc_python", "mypy_grpc"], Path(scratch), services)
-        files = {path.name: path.read_text("utf-8") for path in Path(scratch, PACKAGE).iterdir()}
-    return {"__init__.py": INIT, **files}
+    with tempfile.TemporaryDirectory() as out:
+        described = Path(out, "descriptors")
+        protoc([f"--python_out={out}", f"--mypy_out=quiet:{out}"], schemas)
+        protoc([f"--grpc_python_out={out}", f"--mypy_grpc_out=quiet:{out}"], services)
+        protoc([f"--descriptor_set_out={described}", "--include_source_info"], schemas)
+        files = {
+            PACKAGE / path.name: path.read_text("utf-8") for path in Path(out, PACKAGE).iterdir()
+        }
+        reference = schema_reference(FileDescriptorSet.FromString(described.read_bytes()))
+    return {PACKAGE / "__init__.py": INIT, Path("docs/schema.md"): reference, **files}
 
 
 def main() -> int:
     wanted = generate()
-    folder = ROOT / PACKAGE
-    folder.mkdir(exist_ok=True)
-    found = {path.name: path.read_text("utf-8") for path in folder.glob("*.py*") if path.is_file()}
-    stale = sorted(name for name in {*wanted, *found} if wanted.get(name) != found.get(name))
+    paths = {*wanted, *(path.relative_to(ROOT) for path in (ROOT / PACKAGE).glob("*.py*"))}
+    found = {path: (ROOT / path).read_text("utf-8") for path in paths if (ROOT / path).is_file()}
+    stale = sorted(path for path in paths if wanted.get(path) != found.get(path))
     if "--check" in sys.argv:
-        for name in stale:
-            print(f"{PACKAGE / name} is out of date; run `make proto`")
+        for path in stale:
+            print(f"{path} is out of date; run `make proto`")
         return 1 if stale else 0
-    for name in stale:
-        if name in wanted:
-            (folder / name).write_text(wanted[name], "utf-8")
+    for path in stale:
+        if path in wanted:
+            (ROOT / path).write_text(wanted[path], "utf-8")
         else:
-            (folder / name).unlink()
+            (ROOT / path).unlink()
     return 0
 
 

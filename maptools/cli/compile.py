@@ -1,13 +1,14 @@
 """maptools compile"""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from maptools.cli.arguments import FILE, Sizes, Word, input_shape_option, refuse_overwriting
 from maptools.cli.data import image_options
 from maptools.cli.overview import print_overview
+from maptools.cli.remote import server_options
 from maptools.cli.terminal import print_warnings, printable, show_progress
 from maptools.core.data import ImageOptions
 from maptools.core.storage import is_artifact_file
@@ -15,6 +16,9 @@ from maptools.pipeline import compile
 from maptools.v1.noc_pb2 import DLEMethod, DREMethod
 from maptools.v1.options_pb2 import Effort, FcTarget, NNModelArch, Stage
 from maptools.v1.quant_pb2 import CalibrationMethod
+
+if TYPE_CHECKING:
+    from maptools.client import Client
 
 
 @click.command()
@@ -44,9 +48,15 @@ from maptools.v1.quant_pb2 import CalibrationMethod
     "--start-at", type=Word(Stage.DESCRIPTOR), metavar="STAGE", help="Run again from this stage."
 )
 @click.option("--stop-after", type=Word(Stage.DESCRIPTOR), help="Save a partial artifact.")
+@server_options
 @image_options
 def command(
-    source: Path, output: Path, calibration: str | None, images: ImageOptions, **keywords: Any
+    source: Path,
+    output: Path,
+    calibration: str | None,
+    images: ImageOptions,
+    client: "Client | None",
+    **keywords: Any,
 ) -> None:
     """Compile a model, or go on from a partial artifact, and verify the result."""
     if not is_artifact_file(source):
@@ -61,7 +71,9 @@ def command(
             raise click.UsageError("--image-size, --mean and --std need --calibration FOLDER")
         keywords["images"] = images
     with show_progress() as progress:
-        artifact = compile(source, calibration=calibration, progress=progress, **keywords)
+        artifact = (client.compile if client else compile)(
+            source, calibration=calibration, progress=progress, **keywords
+        )
         progress("save", 0, 1)
         artifact.save(output)
     print_warnings(artifact.mapping)

@@ -15,7 +15,7 @@ from maptools.verbs import demo
     "-o", "--output", type=FILE, default="maptools-demo", show_default=True, metavar="FOLDER"
 )
 def command(output: Path) -> None:
-    """Compile and check a small trained model that reads digits."""
+    """Compile and check a small trained model, and write its report."""
     with show_progress() as progress:
         result = demo(output, progress)
     print_overview(result.artifact.mapping)
@@ -26,5 +26,6 @@ def command(output: Path) -> None:
             ("simulation", result.comparison.message if result.comparison else ""),
             ("accuracy", f"{evaluation.top1:.2%} on {evaluation.samples} test images"),
             ("artifact", result.artifact_path),
+            ("report", result.report_path),
         ]
     )

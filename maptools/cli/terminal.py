@@ -12,19 +12,12 @@ from google.protobuf import json_format
 from google.protobuf.message import Message
 
 from maptools.core.progress import Progress
+from maptools.core.units import printable as printable
 from maptools.v1.mapping_pb2 import Mapping
 
 # Work that ends sooner needs no progress; in a log, longer work gets a line this often.
 _QUIET_SECONDS = 0.3
 _LOG_SECONDS = 5.0
-
-
-def printable(text: str, keep_lines: bool = False) -> str:
-    """Escape control characters, so that a name from a model cannot steer the terminal."""
-    return "".join(
-        letter if letter.isprintable() or (keep_lines and letter == "\n") else repr(letter)[1:-1]
-        for letter in text
-    )
 
 
 def print_table(rows: Iterable[Sequence[object]], indent: str = "") -> None:

@@ -1,4 +1,4 @@
-"""Numbers as people read them."""
+"""Numbers and names as people read them."""
 
 import math
 
@@ -13,3 +13,11 @@ def with_prefix(value: float, unit: str = "") -> str:
     )
     thousands = min(max(thousands, min(_PREFIXES)), max(_PREFIXES))
     return f"{rounded / 1000.0**thousands:.3g} {_PREFIXES[thousands]}{unit}".rstrip()
+
+
+def printable(text: str, keep_lines: bool = False) -> str:
+    """Escape control characters, which could steer a terminal, and which XML cannot hold."""
+    return "".join(
+        letter if letter.isprintable() or (keep_lines and letter == "\n") else repr(letter)[1:-1]
+        for letter in text
+    )

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from maptools.core.files import atomic_write
+from maptools.core.units import printable
 
 Row = dict[str, Any]
 
@@ -71,7 +72,7 @@ def plot(path: Path, rows: list[Row], varied: list[str]) -> None:
             ]
             for panel, goal in zip(panels, goals, strict=True):
                 _draw_panel(panel, members, goal, named)
-            panels[0].set_title(_plain(model), loc="left", fontweight="bold")
+            panels[0].set_title(printable(model), loc="left", fontweight="bold")
             title = "best trade-offs"
             panels[-1].legend(
                 title=title, loc="upper left", bbox_to_anchor=(1.02, 1), frameon=False
@@ -92,14 +93,9 @@ def _draw_panel(panel: Any, rows: list[Row], goal: str, named: list[str]) -> Non
     for name, members in sorted(groups.items(), key=lambda group: group[0] == "others"):
         look: Any = {"others": {"color": "0.75", "zorder": 1}, "more of the best": {"color": "0.2"}}
         points = [row["area_mm2"] for row in members], [row[goal] * factor for row in members]
-        panel.scatter(*points, label=_plain(name), **look.get(name, {"s": 55, "zorder": 3}))
+        panel.scatter(*points, label=printable(name), **look.get(name, {"s": 55, "zorder": 3}))
     panel.set(xlabel=_GOALS["area_mm2"][0], ylabel=label)
     panel.ticklabel_format(useOffset=False, style="plain")
     panel.grid(color="0.92")
     panel.set_axisbelow(True)
     panel.spines[["top", "right"]].set_visible(False)
-
-
-def _plain(text: str) -> str:
-    """XML cannot hold control characters."""
-    return "".join(letter if letter.isprintable() else "?" for letter in text)

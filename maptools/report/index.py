@@ -1,0 +1,75 @@
+"""A verified mapping, joined up for the drawings and tables."""
+
+import colorsys
+from collections import defaultdict
+
+from maptools.core.config_dicts import to_dict
+from maptools.core.enums import enum_word
+from maptools.core.geometry import LogicalTile, MeshEdge, PhysicalTile
+from maptools.v1.ctg_pb2 import CONNECTION_KIND_MERGE, Connection, ConnectionKind, CTGTile
+from maptools.v1.graph_pb2 import DeviceOperator
+from maptools.v1.mapping_pb2 import Mapping
+
+
+class Index:
+    """Lists by tile are in the order of CTG.tiles, and empty until their stage has run."""
+
+    def __init__(self, mapping: Mapping) -> None:
+        self.mapping = mapping
+        self.layers = list(mapping.device_graph.operators)
+        self.tiles = list(mapping.ctg.tiles)
+        self.connections = list(mapping.ctg.connections)
+        self.names = [LogicalTile.from_message(tile.id) for tile in self.tiles]
+        placed = {
+            LogicalTile.from_message(entry.logical): PhysicalTile.from_message(entry.physical)
+            for entry in mapping.layout.placements
+        }
+        self.positions = [placed[name] for name in self.names] if placed else []
+        self.tiles_of: dict[int, list[int]] = defaultdict(list)
+        for number, name in enumerate(self.names):
+            self.tiles_of[name.layer].append(number)
+        self.routes = {route.connection: route for route in mapping.routing.routes}
+        self.trees = {
+            number: [MeshEdge.from_message(edge) for edge in route.edges]
+            for number, route in sorted(self.routes.items())
+        }
+        # The connections on each directed link of the packet mesh, and on the reduction mesh.
+        self.links: dict[MeshEdge, list[Connection]] = defaultdict(list)
+        self.merge_links: dict[MeshEdge, Connection] = {}
+        for number, edges in self.trees.items():
+            connection = self.connections[number]
+            for edge in edges:
+                if connection.kind == CONNECTION_KIND_MERGE:
+                    self.merge_links[edge] = connection
+                else:
+                    self.links[edge].append(connection)
+
+    def link_load(self, edge: MeshEdge) -> int:
+        return sum(connection.load for connection in self.links[edge])
+
+    def colour(self, layer: int) -> str:
+        """Hue follows the layers' order, and neighbours differ in lightness."""
+        hue = 0.66 - 0.62 * layer / max(len(self.layers) - 1, 1)
+        shades = colorsys.hls_to_rgb(hue, (0.80, 0.68)[layer % 2], 0.58)
+        return "#" + "".join(f"{round(shade * 255):02x}" for shade in shades)
+
+    def used_share(self, tile: CTGTile) -> float:
+        """The share of the crossbar that its rows and columns span."""
+        crossbar = self.mapping.chip.crossbar
+        return rows_used(tile) * tile.config.xbar_num_ochan / (crossbar.rows * crossbar.cols)
+
+
+def rows_used(tile: CTGTile) -> int:
+    return sum(run.channels.end - run.channels.first for run in tile.config.xbar_icfg.runs)
+
+
+def kind_of(connection: Connection) -> str:
+    return enum_word(ConnectionKind.DESCRIPTOR, connection.kind)
+
+
+def steps_of(layer: DeviceOperator) -> str:
+    """Such as "Conv 3×3, Bias, Relu, MaxPool"."""
+    table, kernel = to_dict(layer.config), layer.config.conv.kernel_size
+    conv = "Identity" if layer.config.conv.identity else f"Conv {kernel.height}×{kernel.width}"
+    named = {"Conv": conv, "Act": table.get("act_mode"), "Pool": table.get("pool_mode")}
+    return ", ".join(named.get(step) or step for step in table["op_type"].split("-"))

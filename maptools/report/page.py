@@ -1,0 +1,79 @@
+"""The report as one HTML file that needs nothing else."""
+
+import base64
+import hashlib
+from typing import Any
+
+from markupsafe import Markup
+
+from maptools.core.enums import enum_word
+from maptools.core.errors import MaptoolsError
+from maptools.core.stages import has_stage
+from maptools.report import floor_plan, graphs, tables
+from maptools.report.details import details
+from maptools.report.export import DRAWINGS
+from maptools.report.index import Index
+from maptools.report.templates import ASSETS, template
+from maptools.v1.analysis_pb2 import Breakdown
+from maptools.v1.noc_pb2 import DLEMethod, DREMethod
+from maptools.v1.options_pb2 import Stage
+
+_GRAPH_TITLES = {
+    "device-graph": "Device graph",
+    "ctg": "CTG",
+    "origin-graph": "Origin graph",
+    "host-graph": "Host graph",
+}
+_COMPONENTS = {"adcs": "ADCs", "dacs": "DACs"}
+
+
+def render(index: Index, title: str) -> str:
+    mapping = index.mapping
+    options, supplied = mapping.provenance.options, mapping.provenance.supplied_stages
+    methods = {
+        Stage.STAGE_PLACE: ("placed", enum_word(DLEMethod.DESCRIPTOR, options.place)),
+        Stage.STAGE_ROUTE: ("routed", enum_word(DREMethod.DESCRIPTOR, options.route)),
+    }
+    script = (ASSETS / "report.js").read_text("utf-8")
+    return template("report.html").render(
+        title=title,
+        mapping=mapping,
+        index=index,
+        methods=[
+            f"{verb} by {'another tool' if stage in supplied else method}"
+            for stage, (verb, method) in methods.items()
+            if has_stage(mapping, stage)
+        ],
+        floor_plan=Markup(floor_plan.as_svg(index)) if index.positions else "",
+        heat=floor_plan.HEAT,
+        graphs=[
+            _graph(index, part) for part in _GRAPH_TITLES if has_stage(mapping, DRAWINGS[part])
+        ],
+        layers=tables.layers(index),
+        connections=tables.connections(index),
+        host_operators=tables.host_operators(index),
+        energies=_components(mapping.analysis.energy_joules),
+        areas=_components(mapping.analysis.areas_mm2),
+        details=details(index),
+        style=Markup((ASSETS / "report.css").read_text("utf-8")),
+        script=Markup(script),
+        # The page may run this script and no other.
+        script_digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
+
+
+def _graph(index: Index, part: str) -> dict[str, Any]:
+    try:
+        svg, caption = graphs.draw(graphs.GRAPHS[part](index))
+    except MaptoolsError as error:
+        svg, caption = "", f"Not shown: {error}."
+    return {"part": part, "title": _GRAPH_TITLES[part], "svg": Markup(svg), "caption": caption}
+
+
+def _components(breakdown: Breakdown) -> list[tuple[str, float, float]]:
+    """Return each component's name, amount and share."""
+    amounts = {field.name: getattr(breakdown, field.name) for field in breakdown.DESCRIPTOR.fields}
+    total = sum(amounts.values()) or 1
+    return [
+        (_COMPONENTS.get(name, name), amount, amount / total) for name, amount in amounts.items()
+    ]

@@ -1,0 +1,23 @@
+"""The templates in assets/. Everything put into them is escaped."""
+
+from functools import cache
+from pathlib import Path
+
+import jinja2
+
+from maptools.core.units import printable, with_prefix
+
+ASSETS = Path(__file__).parent / "assets"
+
+
+@cache
+def template(name: str) -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(ASSETS),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"si": with_prefix, "printable": printable}
+    return environment.get_template(name)

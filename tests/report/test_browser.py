@@ -1,0 +1,106 @@
+"""The report in headless Chromium."""
+
+import shutil
+
+import pytest
+
+import maptools
+from maptools.v1.ctg_pb2 import CONNECTION_KIND_CAST
+
+pytestmark = pytest.mark.browser
+
+OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    found = filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome")))
+    program = next(found, None)
+    assert program, "these tests need Chromium on PATH"
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=OFFLINE)
+
+
+@pytest.fixture(scope="module")
+def report(artifact, tmp_path_factory, hostile):
+    path = tmp_path_factory.mktemp("page") / "report.html"
+    maptools.report(artifact, path, title=hostile)
+    return path.as_uri()
+
+
+@pytest.fixture
+def page(browser, report):
+    """Open the report, and afterwards check that it was silent and fetched nothing."""
+    page, noise, requests = browser.new_page(), [], []
+    for event in ("console", "pageerror", "dialog"):
+        page.on(event, lambda heard: noise.append(str(heard)))
+    page.on("request", lambda request: requests.append(request.url))
+    page.goto(report)
+    yield page
+    page.close()
+    assert (noise, requests) == ([], [report])
+
+
+def test_the_headline_names_the_bottleneck(page, artifact):
+    assert artifact.mapping.analysis.bottleneck.description in page.inner_text("#verdict")
+    assert page.locator("#plan svg [data-tile]").count() == artifact.summary.tiles
+
+
+def test_names_show_as_text(page, hostile):
+    assert page.inner_text("h1") == page.inner_text("#layers .name >> nth=0") == hostile
+    assert "<img src=x>" in page.inner_text("#host-operators")
+    page.click('#plan [data-tile="0"]')
+    assert hostile in page.inner_text("#panel")
+    assert "<b>in</b>" in page.inner_text("#panel")
+    page.click('[data-graph="origin-graph"]')
+    assert hostile[-30:] in page.text_content("#graphs .viewport")
+    assert (page.locator("script").count(), page.locator("img").count()) == (2, 0)
+
+
+def test_a_tile_shows_its_config_and_router_tables(page, artifact):
+    deployment = artifact.mapping.deployment
+    tile = deployment.tiles[-1]
+    (router,) = (router for router in deployment.routers if router.position == tile.position)
+    page.click(f'#plan [data-tile="{len(deployment.tiles) - 1}"]')
+    assert f"at ({tile.position.x}, {tile.position.y})" in page.inner_text("#panel h3")
+    assert "xbar_icfg" in page.inner_text("#panel")
+    rows = page.locator('#panel h4:text("Router tables") + table tr:has(td)')
+    assert rows.count() == len(router.packet_table) + router.HasField("merge")
+    page.keyboard.press("Escape")
+    assert page.is_visible("#legend")
+
+
+def test_a_connection_shows_its_tree(page, artifact):
+    casts = [c for c in artifact.mapping.ctg.connections if c.kind == CONNECTION_KIND_CAST]
+    cast = max(casts, key=lambda connection: len(connection.targets))
+    (route,) = (route for route in artifact.mapping.routing.routes if route.connection == cast.id)
+    page.click(f'#connections [data-connection="{cast.id}"]')
+    lit = page.eval_on_selector_all("#tiles .lit", "all => all.map(tile => +tile.dataset.tile)")
+    assert lit == sorted([*cast.sources, *cast.targets])
+    # An arrow is a shaft and a head.
+    assert page.get_attribute("#tree path", "d").count("M") == 2 * len(route.edges)
+
+
+def test_links_layers_and_the_ctg_lead_to_the_floor_plan(page):
+    page.click('[data-link="0"]')
+    page.click("#panel [data-connection] >> nth=0")
+    assert page.inner_text("#panel h3").startswith("Connection")
+    page.click('#layers [data-layer="1"]')
+    assert page.inner_text("#panel h3") == "Layer 1"
+    page.click('[data-graph="ctg"]')
+    page.click('#graphs [data-tile="0"]')
+    assert page.inner_text("#panel h3").startswith("Tile (0, 0, 0, 0)")
+
+
+def test_zooming_colouring_and_sorting(page):
+    width = page.locator("#plan .viewport svg").bounding_box()["width"]
+    page.click('#plan [aria-label="Zoom in"]')
+    assert page.locator("#plan .viewport svg").bounding_box()["width"] == pytest.approx(1.5 * width)
+    page.select_option("#colouring", "used")
+    assert page.text_content('[data-tile="0"] text') == "9%"  # 3x4 of 32x4
+    page.uncheck("#show-links")
+    assert page.is_hidden("#links")
+    page.click('#layers th:text("Layer")')
+    assert page.locator("#layers tbody td:first-child").all_inner_texts() == ["2", "1", "0"]
