@@ -3,6 +3,7 @@
 Each replica has its own generator, so the result is the same on any number of threads.
 """
 
+import bisect
 import math
 import os
 from collections.abc import Callable
@@ -18,6 +19,7 @@ from maptools.noc.replica import Problem, Replica, build_kernels
 from maptools.noc.schedule import Schedule
 from maptools.noc.start import start_layout
 
+_FINALISTS = 4
 _SELECT_EVERY = 4
 _MENDING_ROUNDS = 10
 _REPAIR_PATIENCE = 1_000
@@ -32,7 +34,7 @@ def available_cores() -> int:
 
 
 class Annealer:
-    """Keeps the legal layout with the least traffic that it has seen."""
+    """Keeps the few legal layouts with the least traffic that it has seen."""
 
     def __init__(
         self,
@@ -54,28 +56,28 @@ class Annealer:
         self._threads = min(available_cores(), schedule.replicas)
         self._progress = progress
         self._done, self._total = 0, schedule.cooling_rounds + schedule.polishing_rounds
-        self.waste = math.inf
-        self._best: list[int] | None = None
+        # The waste and the cells of each, best first.
+        self._finalists: list[tuple[float, list[int]]] = []
 
-    def run(self, rival: list[int]) -> list[int] | None:
-        """Return the cell of each tile, no worse than in `rival`; None if nothing is legal."""
+    def run(self, rival: list[int]) -> list[tuple[float, list[int]]]:
+        """Return the best legal layouts, `rival` included, as their waste and each tile's cell."""
         self._note(Replica(self._replicas[0].problem, rival, new_dice(0)))
         self._note(self._replicas[0])
         with ThreadPoolExecutor(self._threads) as pool:
             self._cool(pool)
-            if self.waste > 0 and self._make_legal(pool):
+            if not self._at_bound() and self._make_legal(pool):
                 rounds = self._schedule.polishing_rounds
                 for number in range(rounds):
                     self._advance(pool, partial(self._schedule.polish, (number + 1) / rounds))
                     self._done += 1
         self._progress("placing", self._total, self._total)
-        return self._best
+        return self._finalists
 
     def _cool(self, pool: ThreadPoolExecutor) -> None:
         for replica in self._replicas:
             replica.set_pricing(_ROUGH_UP_TO)
         rounds = self._schedule.cooling_rounds
-        while self._done < rounds and self.waste > 0:
+        while self._done < rounds and not self._at_bound():
             self._advance(pool, partial(self._schedule.cool, self._done / (rounds - 1)))
             self._done += 1
             if self._done % _SELECT_EVERY == 0:
@@ -90,9 +92,9 @@ class Annealer:
         for replica in self._replicas:
             if replica.cluster_excess.any():
                 self._progress("placing", self._done, self._total)
-                cells = self._repair(replica.cells.tolist()).run(self._patience) or self._best
-                if cells is not None:
-                    replica.load(cells)
+                cells = self._repair(replica.cells.tolist()).run(self._patience)
+                if cells or self._finalists:
+                    replica.load(cells or self._finalists[0][1])
             replica.set_pricing(0)
             self._note(replica)
         self._replicas = [replica for replica in self._replicas if replica.waste() < math.inf]
@@ -106,5 +108,12 @@ class Annealer:
             self._note(replica)
 
     def _note(self, replica: Replica) -> None:
-        if (waste := replica.waste()) < self.waste:
-            self.waste, self._best = waste, replica.cells.tolist()
+        waste, finalists = replica.waste(), self._finalists
+        if waste < (finalists[-1][0] if len(finalists) == _FINALISTS else math.inf):
+            cells = replica.cells.tolist()
+            if all(cells != other for _, other in finalists):
+                bisect.insort(finalists, (waste, cells), key=lambda finalist: finalist[0])
+                del finalists[_FINALISTS:]
+
+    def _at_bound(self) -> bool:
+        return bool(self._finalists) and self._finalists[0][0] == 0

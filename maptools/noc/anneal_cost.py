@@ -17,7 +17,7 @@ _DETOUR = 2
 @helper
 def group_excess(
     grid: Grid, groups: Groups, cell_of: Ints, group: int, limit: float, scratch: TreeScratch
-) -> int:
+) -> float:
     """Return the group's excess or, as soon as that is seen to be over `limit`, any such number."""
     first = groups.member_start[group]
     count = groups.member_start[group + 1] - first
@@ -31,7 +31,8 @@ def group_excess(
         middle, last = count >> 1, count - 1
         across = max(xs[0], xs[middle], xs[last]) - min(xs[0], xs[middle], xs[last])
         down = max(ys[0], ys[middle], ys[last]) - min(ys[0], ys[middle], ys[last])
-        return int(across + down - last)
+        excess = float(across + down - last)
+        return excess + (groups.straight_gap[group] if excess > 0 and across * down == 0 else 0.0)
     if count <= scratch.rough_up_to and not faulty:
         return _spanning_excess(count, limit, scratch)
     return _steiner_excess(grid, count, limit, scratch)

@@ -2,7 +2,7 @@
 
 A group is a set of tiles that should touch: a cluster, or the ends of a net. Its excess is the
 number of other cells that a tree through it must pass. So a layout is legal when no cluster has
-any excess, and its traffic is the bound plus each net's load times its excess.
+any excess, and its traffic is about the bound plus each net's load times its excess.
 
 Mentioning maptools.core.kernels here makes a change to this file rebuild the kernels.
 """
@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from maptools.noc.fabric import Ints, Mask
+from maptools.noc.fabric import Floats, Ints, Mask
 
 # No move displaces more tiles than this.
 MAX_MOVED = 16
@@ -31,10 +31,11 @@ class Grid(NamedTuple):
 class Groups(NamedTuple):
     """Who belongs where, as ranges of flat lists. Clusters come first, then nets."""
 
-    clusters: int
     # By group.
     member_start: Ints
     members: Ints
+    # Added to the excess of two or three tiles that lie in a line with a gap.
+    straight_gap: Floats
     # By tile. One more tile, which is in no group, stands on every empty cell.
     membership_start: Ints
     memberships: Ints
@@ -43,7 +44,7 @@ class Groups(NamedTuple):
 class Placement(NamedTuple):
     cell_of: Ints
     tile_at: Ints
-    excess: Ints
+    excess: Floats
 
 
 class Move(NamedTuple):
@@ -68,6 +69,6 @@ class TreeScratch(NamedTuple):
 
 class ChangeScratch(NamedTuple):
     groups: Ints
-    excess: Ints
+    excess: Floats
     # By group: a hash of the cells that it gains and loses. 0 between moves.
     signatures: NDArray[np.uint64]

@@ -1,5 +1,6 @@
 """The mesh as flat arrays. A cell is `y * width + x`, and a link is `4 * cell + direction`."""
 
+import math
 from collections.abc import Container
 from functools import cached_property
 
@@ -24,6 +25,7 @@ class Fabric:
 
     def __init__(self, width: int, height: int, chip: Chip) -> None:
         self.width, self.height, self.cells = width, height, width * height
+        self.channel_limit = chip.virtual_channels or math.inf
         cells = np.arange(self.cells, dtype=np.int32)
         self.x: Ints = cells % np.int32(width)
         self.y: Ints = cells // np.int32(width)

@@ -11,7 +11,7 @@ from maptools.noc.traffic import Traffic
 
 # The share of traffic that it is worth adding to save a channel, and to lower the peak by 1%.
 _WORTH_OF_CHANNEL = 0.01
-_WORTH_OF_PEAK = 0.0025
+_WORTH_OF_PEAK = 0.002
 _ROUNDS = 60
 _PATIENCE_OVER_LIMIT = 4
 _TRIES = 24
@@ -34,6 +34,11 @@ class Plan(NamedTuple):
     def traffic_score(self) -> float:
         return math.log(self.hop_load) + 100 * _WORTH_OF_PEAK * math.log(self.peak_load)
 
+    def rank(self, channel_limit: float) -> tuple[float, float]:
+        """Lower is better. The chip's limit comes first."""
+        over = max(self.channel_count - channel_limit, 0)
+        return over, self.traffic_score + _WORTH_OF_CHANNEL * self.channel_count
+
 
 def route_ocr(nets: list[Net], fabric: Fabric, progress: Progress) -> list[list[int]]:
     traffic = Traffic(nets, fabric, 0)
@@ -48,19 +53,18 @@ class Negotiation:
         self,
         nets: list[Net],
         fabric: Fabric,
-        channel_limit: float,
         work: float,
         seed: int,
         progress: Progress,
     ) -> None:
         self._traffic = Traffic(nets, fabric, seed)
-        self._limit, self._progress = channel_limit, progress
+        self._limit, self._progress = fabric.channel_limit, progress
         self._rounds = math.ceil(_ROUNDS * math.sqrt(work))
         self._tries = math.ceil(_TRIES * math.sqrt(work))
         self._step = 0
 
-    def run(self) -> tuple[list[list[int]], list[int]]:
-        """Return each net's tree and channel. They may exceed the limit on channels."""
+    def run(self) -> Plan:
+        """Return the best routes found. They may exceed the limit on channels."""
         traffic = self._traffic
         traffic.route_heaviest_first(self._progress)
         first = self._plan()
@@ -71,13 +75,11 @@ class Negotiation:
         if plans[-1].channel_count > self._limit:
             # The chip's limit comes before the peak.
             plans.append(self._drop_channels(plans[-1], math.inf))
-        best = min(plans, key=self._rank)
         self._progress("routing", _STEPS, _STEPS)
-        return [tree.tolist() for tree in best.trees], best.channels
+        return min(plans, key=self._rank)
 
     def _rank(self, plan: Plan) -> tuple[float, float]:
-        over = max(plan.channel_count - self._limit, 0)
-        return over, plan.traffic_score + _WORTH_OF_CHANNEL * plan.channel_count
+        return plan.rank(self._limit)
 
     def _plan(self) -> Plan:
         traffic = self._traffic

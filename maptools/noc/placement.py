@@ -88,14 +88,15 @@ def _anneal(
     netlist: Netlist, fabric: Fabric, room: Mask, work: float, seed: int, progress: Progress
 ) -> list[int]:
     from maptools.noc.anneal import Annealer
+    from maptools.noc.trial import pick_by_routing
 
     annealer = Annealer(netlist, fabric, room, work, seed, progress)
-    cells = annealer.run(rival=_reverse_s(netlist, fabric, room))
-    if cells is None:
+    finalists = annealer.run(rival=_reverse_s(netlist, fabric, room))
+    if not finalists:
         raise FitError(
             f"found no way to keep every cluster connected between the faults of the {fabric} "
             f"mesh ({len(netlist.tiles)} tiles on {room.sum()} live ones, in clusters of up to "
             f"{max(map(len, netlist.clusters))}); use a larger mesh or crossbar, or --effort high",
             "mesh",
         )
-    return cells
+    return pick_by_routing(finalists, netlist, fabric, work, seed, progress)

@@ -22,6 +22,11 @@ from maptools.noc.dice import Dice, new_dice
 from maptools.noc.fabric import Fabric, Floats, Ints, Mask
 from maptools.noc.netlist import Netlist
 
+# A straight gap has one shortest route, so a heavy net there often raises the peak or must go
+# around. This fraction of a link favours gaps with a bend, which have two.
+_STRAIGHT_GAP = 0.375
+_HEAVY_SHARE = 0.2
+
 
 def _flatten(lists: list[list[int]]) -> tuple[Ints, Ints]:
     starts = np.array([0, *itertools.accumulate(map(len, lists))], np.int32)
@@ -52,13 +57,15 @@ class Problem:
         for group, tiles in enumerate(members):
             for tile in tiles if len(tiles) > 1 else ():
                 memberships[tile].append(group)
-        self.groups = Groups(self.clusters, *_flatten(members), *_flatten(memberships))
+        self.net_loads: Floats = np.array([max(net.load, 1) for net in netlist.nets], np.float64)
+        heavy = self.net_loads >= _HEAVY_SHARE * max(self.net_loads, default=0.0)
+        straight_gap = np.concatenate([np.zeros(self.clusters), _STRAIGHT_GAP * heavy])
+        self.groups = Groups(*_flatten(members), straight_gap, *_flatten(memberships))
         self.sizes = np.diff(self.groups.member_start)
         self.cluster_of = _ints(self.tiles)
         for number, cluster in enumerate(netlist.clusters):
             self.cluster_of[cluster] = number
 
-        self.net_loads: Floats = np.array([max(net.load, 1) for net in netlist.nets], np.float64)
         # What pulls a cluster apart is the heaviest net on it, so that is its own load.
         cluster_loads = np.full(self.clusters, min(self.net_loads, default=1.0))
         ends = self.cluster_of[self.groups.members[self.tiles :]]
@@ -78,7 +85,7 @@ class Replica:
     def __init__(self, problem: Problem, cells: ArrayLike, dice: Dice) -> None:
         self.problem, self.dice = problem, dice
         grid, groups = problem.grid, len(problem.sizes)
-        self.placement = Placement(_ints(problem.tiles + 1), _ints(len(grid.x)), _ints(groups))
+        self.placement = Placement(_ints(problem.tiles + 1), _ints(len(grid.x)), np.zeros(groups))
         self.cells = self.placement.cell_of[:-1]
         self.cluster_excess = self.placement.excess[: problem.clusters]
         # Multiplies the weight of each cluster; it grows while that stays split.
@@ -86,7 +93,7 @@ class Replica:
         self.fitness = 0.0
         self._move = Move(_ints(MAX_MOVED), _ints(MAX_MOVED), _ints(MAX_MOVED))
         touched = len(problem.groups.memberships)
-        self._change = ChangeScratch(_ints(touched), _ints(touched), np.zeros(groups, np.uint64))
+        self._change = ChangeScratch(_ints(touched), np.zeros(touched), np.zeros(groups, np.uint64))
         largest = int(problem.sizes.max())
         self._trees = TreeScratch(
             0,

@@ -1,7 +1,5 @@
 """The route stage: a tree and a virtual channel for each connection."""
 
-import math
-
 from maptools.core.enums import DREMethod
 from maptools.core.errors import FitError
 from maptools.core.geometry import LogicalTile
@@ -37,15 +35,15 @@ def route(
     nets = [net.renumber(cells) for net in netlist.nets]
     if cut := fabric.first_cut(nets):
         raise FitError(f"the layout cannot be routed: {cut}; place again", "layout")
-    limit = chip.virtual_channels if chip.HasField("virtual_channels") else math.inf
     if nets and method is DREMethod.NEGOTIATED:
         from maptools.noc.negotiation import Negotiation
 
-        trees, channels = Negotiation(nets, fabric, limit, WORK[effort], seed, progress).run()
+        plan = Negotiation(nets, fabric, WORK[effort], seed, progress).run()
+        trees, channels = [tree.tolist() for tree in plan.trees], plan.channels
     else:
         trees = _route_once(nets, fabric, method, seed, progress) if nets else []
         channels = assign_channels(nets, trees)
-    if max(channels, default=0) >= limit:
+    if max(channels, default=0) >= fabric.channel_limit:
         raise FitError(
             explain_shortage(nets, trees, channels, fabric, chip.virtual_channels, method),
             "virtual_channels",

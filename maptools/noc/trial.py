@@ -1,0 +1,50 @@
+"""Choosing among layouts by routing them: the annealer's cost sees neither peaks nor channels."""
+
+from maptools.core.progress import Progress
+from maptools.noc.fabric import Fabric
+from maptools.noc.negotiation import Negotiation, Plan
+from maptools.noc.netlist import Netlist
+
+# A layout with this much more traffic than the best is not worth routing.
+_CLOSE = 1.1
+# A cast and a gather into one tile take this many, so another layout would hardly need fewer.
+_FEW_CHANNELS = 2
+
+
+def pick_by_routing(
+    finalists: list[tuple[float, list[int]]],
+    netlist: Netlist,
+    fabric: Fabric,
+    work: float,
+    seed: int,
+    progress: Progress,
+) -> list[int]:
+    """Return the layout that routes best. Each comes with its traffic above the bound, best first."""
+    bound = sum(net.load * len(net.targets) for net in netlist.nets)
+    close = [entry for entry in finalists if bound + entry[0] <= _CLOSE * (bound + finalists[0][0])]
+    if len(close) == 1 or not netlist.nets:
+        return close[0][1]
+
+    def report(task: str, done: int, total: int) -> None:
+        # The trial's own steps are not news, but they are chances to cancel.
+        progress(
+            *(
+                ("comparing layouts", len(trials), len(close))
+                if task == "routing"
+                else (task, done, total)
+            )
+        )
+
+    trials: list[tuple[Plan, list[int]]] = []
+    for waste, cells in close:
+        nets = [net.renumber(cells) for net in netlist.nets]
+        plan = Negotiation(nets, fabric, work, seed, report).run()
+        trials.append((plan, cells))
+        if (
+            plan.hop_load <= bound + waste
+            and plan.peak_load <= max(net.load for net in nets)
+            and plan.channel_count <= min(_FEW_CHANNELS, fabric.channel_limit)
+        ):
+            break
+    progress("comparing layouts", len(close), len(close))
+    return min(trials, key=lambda trial: trial[0].rank(fabric.channel_limit))[1]
