@@ -29,7 +29,7 @@ class _CalibrationMethodEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Cal
     CALIBRATION_METHOD_MIN_MAX: _CalibrationMethod.ValueType  # 1
     """The largest magnitude seen."""
     CALIBRATION_METHOD_PERCENTILE: _CalibrationMethod.ValueType  # 2
-    """A high percentile of the magnitudes, which ignores rare outliers."""
+    """The 99.99th percentile of the magnitudes that are not 0, which ignores rare outliers."""
     CALIBRATION_METHOD_MSE: _CalibrationMethod.ValueType  # 3
     """The range with the least mean squared error after rounding and saturation."""
 
@@ -40,7 +40,7 @@ CALIBRATION_METHOD_UNSPECIFIED: CalibrationMethod.ValueType  # 0
 CALIBRATION_METHOD_MIN_MAX: CalibrationMethod.ValueType  # 1
 """The largest magnitude seen."""
 CALIBRATION_METHOD_PERCENTILE: CalibrationMethod.ValueType  # 2
-"""A high percentile of the magnitudes, which ignores rare outliers."""
+"""The 99.99th percentile of the magnitudes that are not 0, which ignores rare outliers."""
 CALIBRATION_METHOD_MSE: CalibrationMethod.ValueType  # 3
 """The range with the least mean squared error after rounding and saturation."""
 Global___CalibrationMethod: _TypeAlias = CalibrationMethod  # noqa: Y015
@@ -74,7 +74,7 @@ class OperatorQuantConfig(_message.Message):
 
     To quantize a real number, divide it by the scale in float32, round to the
     nearest integer (ties to even) and saturate to [min, max]. To go back, multiply
-    in float32.
+    in float32. Infinities saturate. NaN has no integer, and a runtime refuses it.
     """
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -140,7 +140,9 @@ Global___Rescale: _TypeAlias = Rescale  # noqa: Y015
 
 @_typing.final
 class AverageRescale(_message.Message):
-    """The rescale by which an average pool divides a window's sum."""
+    """The rescale by which an average pool divides a window's sum. That sum times the
+    multiplier is at most 2^62 in magnitude.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -174,7 +176,8 @@ class ActivationTable(_message.Message):
     param: _builtins.str
     """Key of an INT8 param of shape [1, entries], or [layer's output channels, entries]
     when each channel has a table of its own. entries = TileQuantConfig.sum_max -
-    TileQuantConfig.sum_min + 1.
+    TileQuantConfig.sum_min + 1. The entries lie in the tile's [output_min, output_max],
+    except before AveragePool, where they may take all 8 bits.
     """
     def __init__(
         self,
@@ -225,6 +228,9 @@ class TileQuantConfig(_message.Message):
     OUTPUT_MIN_FIELD_NUMBER: _builtins.int
     OUTPUT_MAX_FIELD_NUMBER: _builtins.int
     sum_min: _builtins.int
+    """With a table, this range has at most 2^Precision.table_bits values. Without one it
+    lies in [output_min, output_max], except before AveragePool, where it may take 16 bits.
+    """
     sum_max: _builtins.int
     output_min: _builtins.int
     """Every value that the tile emits lies in this range, which fits
