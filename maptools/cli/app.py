@@ -7,8 +7,8 @@ import sys
 
 import click
 
-from maptools.cli.terminal import printable
 from maptools.core.errors import MaptoolsError
+from maptools.core.units import printable
 from maptools.version import __version__
 
 # Each module defines `command`. They are listed in the order of a user's work.

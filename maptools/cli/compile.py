@@ -9,9 +9,10 @@ from maptools.cli.arguments import FILE, Sizes, Word, input_shape_option, refuse
 from maptools.cli.data import image_options
 from maptools.cli.overview import print_overview
 from maptools.cli.remote import server_options
-from maptools.cli.terminal import print_warnings, printable, show_progress
+from maptools.cli.terminal import print_warnings, show_progress
 from maptools.core.data import ImageOptions
 from maptools.core.storage import is_artifact_file
+from maptools.core.units import printable
 from maptools.pipeline import compile
 from maptools.v1.noc_pb2 import DLEMethod, DREMethod
 from maptools.v1.options_pb2 import Effort, FcTarget, NNModelArch, Stage

@@ -5,9 +5,9 @@ from pathlib import Path
 import click
 
 from maptools.cli.arguments import FILE
-from maptools.cli.terminal import printable
 from maptools.core import load
 from maptools.core.files import atomic_write
+from maptools.core.units import printable
 from maptools.verify import check
 
 

@@ -5,7 +5,8 @@ from pathlib import Path
 import click
 
 from maptools.cli.arguments import FILE
-from maptools.cli.terminal import printable, show_progress
+from maptools.cli.terminal import show_progress
+from maptools.core.units import printable
 from maptools.report import PARTS
 from maptools.verbs import report
 

@@ -8,9 +8,9 @@ from typing import Any
 import click
 
 from maptools.cli.arguments import FILE, input_shape_option
-from maptools.cli.terminal import print_table, printable, show_progress
+from maptools.cli.terminal import print_table, show_progress
 from maptools.core.errors import MaptoolsError
-from maptools.core.units import with_prefix
+from maptools.core.units import printable, with_prefix
 from maptools.sweep import sweep
 from maptools.sweep.plan import AXES
 

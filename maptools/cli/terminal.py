@@ -12,7 +12,7 @@ from google.protobuf import json_format
 from google.protobuf.message import Message
 
 from maptools.core.progress import Progress
-from maptools.core.units import printable as printable
+from maptools.core.units import printable
 from maptools.v1.mapping_pb2 import Mapping
 
 # Work that ends sooner needs no progress; in a log, longer work gets a line this often.

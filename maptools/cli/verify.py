@@ -5,9 +5,10 @@ from pathlib import Path
 import click
 
 from maptools.cli.arguments import FILE
-from maptools.cli.terminal import print_warnings, printable, show_progress
+from maptools.cli.terminal import print_warnings, show_progress
 from maptools.core import load
 from maptools.core.errors import VerificationError
+from maptools.core.units import printable
 from maptools.verbs import verify
 
 

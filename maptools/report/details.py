@@ -21,9 +21,12 @@ _LONGEST_VALUE = 160
 def details(index: Index) -> dict[str, Any]:
     joined = defaultdict(list)
     for connection in index.connections:
-        for tile in (*connection.sources, *connection.targets):
-            joined[tile].append(connection.id)
+        for number in (*connection.sources, *connection.targets):
+            joined[number].append(connection.id)
     routers = {PhysicalTile.from_message(r.position): r for r in index.mapping.deployment.routers}
+    busiest_out: dict[PhysicalTile, int] = defaultdict(int)
+    for edge in index.links:
+        busiest_out[edge.source] = max(busiest_out[edge.source], index.link_load(edge))
     # Most of a config repeats from tile to tile, so each distinct line is stored once.
     lines: dict[tuple[str, str], int] = {}
     tiles = []
@@ -37,6 +40,7 @@ def details(index: Index) -> dict[str, Any]:
                 "at": at,
                 "used": round(index.used_share(tile), 4),
                 "busy": round(analyzed[number].busy_share, 4) if analyzed else 0,
+                "traffic": round(busiest_out[at] / max(index.mapping.summary.peak_load, 1), 4),
                 "facts": [lines.setdefault(line, len(lines)) for line in _facts(index, number)],
                 "config": [lines.setdefault(line, len(lines)) for line in config],
                 "connections": joined[number],

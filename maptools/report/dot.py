@@ -9,14 +9,14 @@ from maptools.core.errors import MaptoolsError
 from maptools.core.units import printable
 
 _LONGEST_LINE = 36
-_STYLE = """  graph [bgcolor=transparent, nodesep=0.25, ranksep=0.3, fontname=Helvetica, fontsize=10]
+_STYLE = """  graph [bgcolor=transparent, nodesep=0.25, ranksep=0.3]
   node [shape=box, style="rounded,filled", color="#8a94a3", fillcolor=white, fontname=Helvetica,
     fontsize=11, height=0.35, margin="0.14,0.05"]
   edge [color="#7b8594", arrowsize=0.6, fontname=Helvetica, fontsize=9, fontcolor="#566070"]"""
 # Laying out costs about a second for this many places where an edge passes a rank.
 _QUICK_WORK = 3_000
 MOST_WORK = 40_000
-_HURRY = {"nslimit": 0.5, "mclimit": 0.1, "splines": "polyline"}
+_HURRY = {"nslimit": 0.1, "mclimit": 0.01, "splines": "line"}
 _LAY_OUT = """import sys, pygraphviz
 graph = pygraphviz.AGraph(string=sys.stdin.buffer.read().decode())
 sys.stdout.buffer.write(graph.draw(format="svg", prog="dot"))"""
@@ -30,6 +30,9 @@ def _quoted(value: object) -> str:
 
 
 def _attributes(settings: dict[str, Any]) -> str:
+    if "tooltip" in settings:
+        # In a tooltip, Graphviz reads backslashes twice.
+        settings = settings | {"tooltip": printable(str(settings["tooltip"])).replace("\\", "\\\\")}
     return ", ".join(f"{key}={_quoted(value)}" for key, value in settings.items())
 
 

@@ -12,7 +12,7 @@ from maptools.v1.tensor_pb2 import TensorInfo
 
 _HOST = "#e4e7ec"
 _TENSOR = {"shape": "ellipse", "style": "filled", "margin": "0.03"}
-_EDGES = {
+_EDGES: dict[str, dict[str, object]] = {
     "cast": {},
     "gather": {"color": "#c2410c", "style": "dashed"},
     "merge": {"color": "#1d4ed8", "style": "dotted", "penwidth": 1.5},

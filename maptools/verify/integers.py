@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from maptools.core.limits import MAX_TENSOR_ELEMENTS
+from maptools.core.limits import MAX_QUANTIZED_VALUES
 from maptools.core.params import ModelParams
 from maptools.core.tensors import Array
 from maptools.v1.chip_pb2 import Precision
@@ -38,8 +38,6 @@ QUANT_CONFIGS = ("conv_quant_config", "sum_quant_config", "act_quant_config")
 _MAX_MULTIPLIER = 2**30
 _MAX_SHIFT = 61
 _WEIGHTS_AT_ONCE = 2**20
-# Layers may share a param, so the size of the file does not bound the work of reading theirs.
-_MAX_VALUES = 4 * MAX_TENSOR_ELEMENTS
 
 
 def precision_of(mapping: Mapping) -> Precision | None:
@@ -135,7 +133,7 @@ def _check_arithmetic(device: DeviceGraph, params: ModelParams, precision: Preci
     values = sum(params[name].size for name in names if name in params)
     return in_turn(
         at_most(
-            values, _MAX_VALUES, "device_graph.operators", "the size of all weights and tables"
+            values, MAX_QUANTIZED_VALUES, "device_graph.operators", "the size of all weights and tables"
         ),
         each_part(),
         _check_accumulators(device, params, precision),

@@ -1,4 +1,4 @@
-"""Store one artifact of each kind for a release: python -m tests.compatibility.store_artifacts DIR"""
+"""Store one artifact of each kind for a release, in the new folder that the argument names."""
 
 import sys
 from pathlib import Path

@@ -53,7 +53,8 @@ def test_names_stay_text_in_drawings(artifact, tmp_path, hostile, part):
 def test_dot_files_hold_every_tile(artifact, tmp_path):
     for part in ("ctg", "floor-plan"):
         maptools.report(artifact, tmp_path / "a.dot", part)
-        labels = {node.attr["label"] for node in pygraphviz.AGraph(str(tmp_path / "a.dot")).nodes()}
+        graph = pygraphviz.AGraph(str(tmp_path / "a.dot"))
+        labels = {node.attr["label"] for node in graph.nodes()}
         assert {",".join(map(str, tile)) for tile in artifact.ctg.tiles} <= labels
 
 

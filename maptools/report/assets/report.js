@@ -27,8 +27,14 @@ function makeZoomable(frame, fitting) {
     svg.style.width = `${width * next}px`;
     svg.style.height = `${height * next}px`;
     if (factor) viewport.scrollTo((anchor[0] * next) / scale - x, (anchor[1] * next) / scale - y);
-    else viewport.scrollTo((viewport.scrollWidth - viewport.clientWidth) / 2, 0);
+    else showStart(svg);
     scale = next;
+  }
+  function showStart(svg) {
+    viewport.scrollTo(0, 0);
+    const first = (one(".node", svg) ?? svg).getBoundingClientRect();
+    const middle = viewport.getBoundingClientRect().left + viewport.clientWidth / 2;
+    viewport.scrollTo(first.left + first.width / 2 - middle, 0);
   }
   for (const button of all("[data-zoom]", frame)) {
     button.addEventListener("click", () => zoom(Number(button.dataset.zoom)));
