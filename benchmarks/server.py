@@ -9,6 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 from pathlib import Path
 
+import psutil
+
 import maptools
 from maptools.client import Client
 from maptools.core.options import compile_settings
@@ -27,6 +29,14 @@ def peak_megabytes(server):
     return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) * 1024 / 1e6
 
 
+def cpu_seconds(server):
+    """Return the processor time so far of the serving process, and of its workers."""
+    process = psutil.Process(server.process.pid)
+    own = process.cpu_times()
+    workers = sum(sum(worker.cpu_times()[:2]) for worker in process.children())
+    return own.user + own.system, workers + own.children_user + own.children_system
+
+
 def spec(model, **keywords):
     return JobSpec(compile={"model": model, "settings": compile_settings(**keywords)})
 
@@ -39,13 +49,15 @@ def timed(work, *arguments):
 def transfer(server, client):
     """vgg16 goes up and its artifact comes down."""
     path, at_rest = network("vgg16"), peak_megabytes(server)
+    before, _ = cpu_seconds(server)
     model, up = timed(client.upload_model, path)
     job, compiling = timed(client.wait, client.create_job(spec(model)).id)
     artifact, down = timed(client.download_artifact, job.compile.artifact)
     assert not client.find_problems(job.compile.artifact)
     print(f"vgg16: {path.stat().st_size / 1e6:.0f} MB up in {up:.1f} s, job {compiling:.1f} s,")
     print(f"  {artifact.params.table().size / 1e6:.0f} MB down in {down:.1f} s")
-    print(f"  serving process: {at_rest:.0f} MB at rest, {peak_megabytes(server):.0f} MB at most")
+    print(f"  serving process: {at_rest:.0f} MB at rest, {peak_megabytes(server):.0f} MB at most,")
+    print(f"  {cpu_seconds(server)[0] - before:.1f} CPU s")
 
 
 def throughput(server, client):
@@ -61,15 +73,20 @@ def throughput(server, client):
                 for seed, job_id in jobs.items()
             }
 
+    maptools.compile(SMALL)  # builds the kernels, on a first run
+    before, _ = cpu_seconds(server)
     with ThreadPoolExecutor(CLIENTS) as threads:
         parts, seconds = timed(lambda: list(threads.map(one_client, range(CLIENTS))))
     remote = {seed: artifact for part in parts for seed, artifact in part.items()}
-    maptools.compile(SMALL)
-    local, alone = timed(lambda: [maptools.compile(SMALL, seed=seed) for seed in range(JOBS)])
+    serving, workers = cpu_seconds(server)
+    start = time.process_time()
+    local = [maptools.compile(SMALL, seed=seed) for seed in range(JOBS)]
+    alone = time.process_time() - start
     right = sum(remote.get(seed) == local[seed] for seed in range(JOBS))
     listed = len(list(client.list_jobs(JobState.JOB_STATE_SUCCEEDED)))
     print(f"{CLIENTS} clients, {JOBS} jobs: {listed} succeeded, {right} equal to a local compile")
-    print(f"  {seconds:.1f} s, workers' start included; one local process takes {alone:.1f} s")
+    print(f"  {seconds:.1f} s; CPU s: serving {serving - before:.1f}, workers {workers:.1f}")
+    print(f"  (their start included); the same compiles in a warm local process {alone:.1f}")
     print(f"  serving process: {peak_megabytes(server):.0f} MB at most")
 
 

@@ -78,7 +78,7 @@ class Connection:
             except grpc.RpcError as failure:
                 error = error_of_call(failure, self.address)
                 is_away = failure.code() == grpc.StatusCode.UNAVAILABLE
-                self._has_answered |= error.reason == "SHUTTING_DOWN" or not is_away
+                self._has_answered |= error.reason != "UNAVAILABLE"
                 failures.append(time.monotonic())
                 if not is_away or failures[-1] - failures[0] >= self._patience():
                     raise error from None

@@ -48,7 +48,7 @@ class MaptoolsServiceStub:
         CANCELLED            JOB_CANCELLED
         ABORTED              INTERRUPTED
         UNAUTHENTICATED      BAD_TOKEN
-        UNAVAILABLE          SHUTTING_DOWN
+        UNAVAILABLE          BUSY, SHUTTING_DOWN
         INTERNAL             WORKER_CRASHED, FILE_ERROR, INTERNAL_ERROR
     """
 
@@ -131,7 +131,7 @@ class MaptoolsServiceAsyncStub(MaptoolsServiceStub):
         CANCELLED            JOB_CANCELLED
         ABORTED              INTERRUPTED
         UNAUTHENTICATED      BAD_TOKEN
-        UNAVAILABLE          SHUTTING_DOWN
+        UNAVAILABLE          BUSY, SHUTTING_DOWN
         INTERNAL             WORKER_CRASHED, FILE_ERROR, INTERNAL_ERROR
     """
 
@@ -210,7 +210,7 @@ class MaptoolsServiceServicer(metaclass=_abc_1.ABCMeta):
         CANCELLED            JOB_CANCELLED
         ABORTED              INTERRUPTED
         UNAUTHENTICATED      BAD_TOKEN
-        UNAVAILABLE          SHUTTING_DOWN
+        UNAVAILABLE          BUSY, SHUTTING_DOWN
         INTERNAL             WORKER_CRASHED, FILE_ERROR, INTERNAL_ERROR
     """
 

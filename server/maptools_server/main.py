@@ -14,8 +14,8 @@ import click
 
 from maptools import MaptoolsError, __version__
 from maptools.cli.arguments import FILE
-from maptools.cli.terminal import printable
 from maptools.core.limits import MAX_TILES
+from maptools.core.units import printable
 from maptools.v1.service_pb2 import ServerLimits
 
 

@@ -24,6 +24,7 @@ _CODES = {
     "JOB_CANCELLED": code_pb2.CANCELLED,
     "INTERRUPTED": code_pb2.ABORTED,
     "BAD_TOKEN": code_pb2.UNAUTHENTICATED,
+    "BUSY": code_pb2.UNAVAILABLE,
     "SHUTTING_DOWN": code_pb2.UNAVAILABLE,
     "WORKER_CRASHED": code_pb2.INTERNAL,
     "FILE_ERROR": code_pb2.INTERNAL,

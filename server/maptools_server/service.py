@@ -19,9 +19,26 @@ from maptools_server.pool import Pool
 from maptools_server.refusals import Refusal, invalid
 
 _READERS = 2
+# An upload holds about 6 MB while it lasts.
+_MOST_UPLOADS = 32
 _MOST_READS = 64
 _UPLOAD_SILENCE_SECONDS = 60
 _PAGE_SIZE, _LARGEST_PAGE = 50, 200
+
+
+class _Seats:
+    """Refuses a call when too many of its kind are under way."""
+
+    def __init__(self, kind: str, count: int) -> None:
+        self._kind, self._free = kind, count
+
+    def __enter__(self) -> None:
+        if not self._free:
+            raise Refusal("BUSY", f"the server has too many {self._kind} under way; try again")
+        self._free -= 1
+
+    def __exit__(self, *exception: object) -> None:
+        self._free += 1
 
 
 class Service(MaptoolsServiceServicer):
@@ -32,7 +49,8 @@ class Service(MaptoolsServiceServicer):
         self._chips = [load_chip(name) for name in preset_names()]
         # Apart from the jobs' workers, so that a read never waits for a compilation.
         self._readers = Pool("reads", _READERS, limits.worker_memory_bytes, limits.read_seconds)
-        self._reads = 0
+        self._uploads = _Seats("uploads", _MOST_UPLOADS)
+        self._reads = _Seats("reads of artifacts", _MOST_READS)
 
     async def stop(self) -> None:
         await self._readers.stop()
@@ -59,7 +77,8 @@ class Service(MaptoolsServiceServicer):
             while (part := await _next_part(request_iterator)) is not None:
                 yield part.data
 
-        await self._blobs.write(blob, chunks())
+        with self._uploads:
+            await self._blobs.write(blob, chunks())
         return pb.UploadBlobResponse(blob=blob)
 
     async def GetBlob(self, request: pb.GetBlobRequest, context: object) -> pb.GetBlobResponse:
@@ -119,16 +138,11 @@ class Service(MaptoolsServiceServicer):
         """Have a worker answer: even parsing a stranger's artifact can take long, or gigabytes."""
         for sha256, field in specs.blobs_of(request.artifact, "artifact").items():
             self._blobs.keep(sha256, field)
-        if self._reads >= _MOST_READS:
-            raise Refusal("QUEUE_FULL", "too many reads of artifacts are waiting; try again later")
-        self._reads += 1
-        try:
+        with self._reads:
             async with self._blobs.scratch_folder() as folder, self._readers.lend() as worker:
                 method, max_tiles = request.DESCRIPTOR.name, self._limits.max_tiles
                 task = Task(method, str(self._blobs.folder), str(folder), max_tiles)
                 return await worker.perform(task, request.SerializeToString())
-        finally:
-            self._reads -= 1
 
     VerifyArtifact = GetSummary = GetMapping = GetTile = _read
 

@@ -3,6 +3,7 @@
 import inspect
 import shutil
 import socket
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
@@ -16,7 +17,8 @@ from maptools.core.data import ImageOptions
 from maptools.core.errors import MaptoolsError, OptionError
 from tests.networks import DIGITS, EDGE
 from tests.onnx_models import Model
-from tests.server.helpers import MODEL, QUICK, download, quick_spec
+from tests.server.helpers import MODEL, QUICK, download, eventually, quick_spec
+from tests.server_process import running_server
 
 CALIBRATION = DIGITS / "calibration.npz"
 IMAGES = np.load(DIGITS / "test.npz")["x"][:3]
@@ -178,6 +180,27 @@ def test_run_errors_read_as_local_ones(client, digits, inputs):
 def test_running_a_partial_artifact_is_refused_as_at_home(client, digits):
     partial = maptools.compile(digits, stop_after="tile")
     assert_same_error(lambda: client.run(partial, IMAGES), lambda: maptools.run(partial, IMAGES))
+
+
+def test_a_broken_download_goes_on_where_it_stopped(tmp_path):
+    arrays = {"x": np.arange(2**22)}
+    with ExitStack() as stack:
+        servers = [stack.enter_context(running_server(tmp_path))]
+        client = stack.enter_context(Client(servers[0].address))
+        seen = []
+
+        def restart_once(task, done, total):
+            seen.append(done)
+            if len(servers) == 1:
+                servers[0].kill()
+                again = running_server(tmp_path, "--listen", servers[0].address)
+                servers.append(stack.enter_context(again))
+
+        assert_same_arrays(
+            client.download_arrays(client.upload_arrays(arrays), restart_once), arrays
+        )
+        assert seen == sorted(set(seen))
+        eventually(lambda: "DownloadBlob OK" in servers[1].log())
 
 
 def test_nobody_at_the_address():

@@ -195,19 +195,29 @@ def test_a_blob_damaged_on_disk_is_never_used(server, client, digits):
     assert client.compile(MODEL, **QUICK) == digits
 
 
-def test_an_abandoned_upload_leaves_nothing(server, stub):
+def test_uploads_are_bounded_and_abandoned_ones_leave_nothing(server, stub):
     blob, gate = blob_of(b"never sent whole"), threading.Event()
 
     def beginning():
         yield pb.UploadBlobRequest(blob=blob, data=b"never")
         gate.wait()
 
-    call = stub.UploadBlob.future(beginning())
-    eventually(lambda: any((server.data / "scratch").iterdir()))
-    call.cancel()
-    gate.set()
-    eventually(lambda: not any((server.data / "scratch").iterdir()))
+    def under_way():
+        return len(list((server.data / "scratch").iterdir()))
+
+    eventually(lambda: under_way() == 0)
+    calls = [stub.UploadBlob.future(beginning()) for _ in range(32)]
+    try:
+        eventually(lambda: under_way() == 32)
+        with refused("UNAVAILABLE", "BUSY"):
+            upload(stub, b"one more")
+    finally:
+        for call in calls:
+            call.cancel()
+        gate.set()
+    eventually(lambda: under_way() == 0)
     assert not (server.data / "blobs" / blob.sha256).exists()
+    upload(stub, b"one more")
 
 
 def test_a_disk_that_takes_no_more_fails_calls_and_jobs_but_not_the_server(
