@@ -17,16 +17,19 @@ from tests.networks import ROOT
 from tests.runtimes.vectors import FOLDER, VECTORS, content, each_refusal, each_vector
 
 
-@each_vector
-def test_python_gives_the_expected_bytes(vector):
-    artifact = maptools.load(FOLDER / vector["artifact"])
-    inputs = {
+def frame(artifact, vector):
+    return {
         info.name: np.frombuffer(content(entry), numpy_dtype(info.data_type)).reshape(
             info.shape.sizes
         )
         for info, entry in zip(artifact.mapping.deployment.inputs, vector["inputs"], strict=True)
     }
-    outputs, streams = maptools.Simulator(artifact).trace(inputs)
+
+
+@each_vector
+def test_python_gives_the_expected_bytes(vector):
+    artifact = maptools.load(FOLDER / vector["artifact"])
+    outputs, streams = maptools.Simulator(artifact).trace(frame(artifact, vector))
     assert {name: array.tobytes() for name, array in outputs.items()} == {
         entry["name"]: content(entry) for entry in vector["outputs"]
     }
@@ -122,6 +125,21 @@ def test_the_vectors_use_every_feature(artifacts):
     for tables in (by_artifact, by_tile):
         assert [name for name in tables[0] if not any(table[name] for table in tables)] == []
     assert list(FOLDER.glob("*/*.weights"))
+
+
+def test_the_vectors_tell_the_ways_of_rounding_apart():
+    (vector,) = (entry for entry in VECTORS if entry["name"] == "ties")
+    artifact = maptools.load(FOLDER / vector["artifact"])
+    inputs, deployment = frame(artifact, vector), artifact.mapping.deployment
+    _, streams = maptools.Simulator(artifact).trace(inputs, tiles=True)
+    config, bus = deployment.tiles[0].config, deployment.bridges[0].quant
+    gains = [rescale.multiplier / 2**rescale.shift for rescale in config.tqc.rescales]
+    rescaled = (streams["tile/0,0,0,0/sums"] + artifact.params[config.op.bias]) * gains
+    for steps in (inputs["x"] / np.float32(bus.scales[0]), rescaled):
+        halves = steps[(steps % 1 == 0.5) & (abs(steps) < bus.max)]
+        assert {(bool(half < 0), half // 1 % 2) for half in halves} == {
+            (is_negative, parity) for is_negative in (False, True) for parity in (0, 1)
+        }
 
 
 def test_the_script_adds_what_is_missing_and_touches_nothing_else(tmp_path):

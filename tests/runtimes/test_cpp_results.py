@@ -8,8 +8,9 @@ import maptools
 from maptools.v1.graph_pb2 import BRIDGE_DIRECTION_TO_DEVICE
 from runtimes.conformance.make import with_host_tensors_as_outputs
 from tests.networks import DIGITS, EDGE_CASES, network
-from tests.onnx_models import reference
+from tests.onnx_models import Model, reference
 from tests.random_graphs import random_chip, random_model
+from tests.runtimes.builds import call
 from tests.runtimes.vectors import FOLDER, artifact_path, content, each_vector
 
 pytestmark = pytest.mark.runtimes
@@ -93,6 +94,50 @@ def test_edge_case(tool, path, tmp_path):
     inputs, _ = reference(path)
     artifact = maptools.compile(path, quantize=8, calibration=inputs, xbar="20x5", **QUICK)
     assert_matches_python(tool, artifact, inputs, tmp_path)
+
+
+def outputs_that_no_tile_makes(m):
+    x = m.input([1, 2, 4, 4])
+    return [m.conv(x, 2, 3), x, m.op("Identity", m.random(2, 2))]
+
+
+def batches_of_two_sizes(m):
+    return [m.conv(m.input([2, 2, 4, 4]), 2, 3), m.conv(m.input([3, 2, 4, 4], "z"), 2, 3)]
+
+
+def a_branch_on_the_host(m):
+    y = m.conv(m.input([1, 2, 4, 4]), 2, 3)
+    branches = {
+        key: onnx.helper.make_graph(
+            [onnx.helper.make_node(op_type, [y], [key])], key, [], [onnx.ValueInfoProto(name=key)]
+        )
+        for key, op_type in [("then_branch", "Neg"), ("else_branch", "Abs")]
+    }
+    condition = m.op("Greater", m.op("ReduceSum", y, keepdims=0), np.float32(0))
+    return [m.op("If", condition, **branches)]
+
+
+@pytest.mark.parametrize(
+    "build", [outputs_that_no_tile_makes, batches_of_two_sizes, a_branch_on_the_host]
+)
+def test_unusual_model(tool, build, tmp_path):
+    model = Model()
+    path = model.save(tmp_path / "model.onnx", *build(model))
+    inputs, _ = reference(path)
+    artifact = maptools.compile(path, quantize=8, random_calibration=True, **QUICK)
+    assert assert_matches_python(tool, artifact, inputs, tmp_path)
+
+
+def test_values_without_a_fixed_size_stay_with_the_host(cpp, tmp_path):
+    m = Model()
+    y = m.conv(m.input(["N", 2, 4, 4]), 2, 3)
+    parts = m.op("SplitToSequence", y, axis=1)
+    z = m.conv(m.op("Softmax", y, axis=1), 3, 1)
+    joined = m.op("ConcatFromSequence", m.op("SequenceInsert", parts, z), axis=1)
+    path = m.save(tmp_path / "model.onnx", joined, m.op("NonZero", z))
+    artifact = tmp_path / "a.pb"
+    maptools.compile(path, quantize=8, random_calibration=True, **QUICK).save(artifact)
+    assert call(cpp / "survive", artifact, artifact).stdout == "ran ran\n"
 
 
 @pytest.mark.parametrize("seed", range(60))

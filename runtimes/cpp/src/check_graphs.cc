@@ -199,8 +199,8 @@ void CheckDeviceGraph(const v1::Mapping& mapping, const Params& params) {
     item.Require(output.box().has_layer(), "box", "is not from a layer");
     const Shape shape = CheckBox(output.box(), graph, layers, item["box"]);
     const Size segment = At(graph.operators(), output.box().layer()).segment();
-    const Shape carried = ShapeOf(
-        CheckedBridge(graph.bridges(), output.bridge(), v1::BRIDGE_DIRECTION_TO_HOST, segment, item));
+    const Shape carried = ShapeOf(CheckedBridge(graph.bridges(), output.bridge(),
+                                                v1::BRIDGE_DIRECTION_TO_HOST, segment, item));
     item.Require(shape.height == carried.height && shape.width == carried.width &&
                      shape.channels == carried.channels,
                  "box", "has not the shape of its bridge");

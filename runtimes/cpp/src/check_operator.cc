@@ -169,8 +169,8 @@ void CheckOperator(const v1::OperatorConfig& op, const Field& at) {
     const v1::ActivationMode mode = op.act().mode();
     const Size slopes = Count(op.act().slopes());
     at.Require(mode != 0 && v1::ActivationMode_IsValid(mode), "act.mode", "is unknown");
-    at.Require(mode != v1::ACTIVATION_MODE_PRELU || slopes == 1 || slopes == channels,
-               "act.slopes", "needs one slope, or one for each channel");
+    at.Require(mode != v1::ACTIVATION_MODE_PRELU || slopes == 1 || slopes == channels, "act.slopes",
+               "needs one slope, or one for each channel");
   }
   if (op.has_pool()) CheckPool(op.pool(), op.conv(), at["pool"]);
   if (op.has_resize_scales()) {

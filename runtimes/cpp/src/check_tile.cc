@@ -80,8 +80,9 @@ void CheckTileInputs(const v1::DeployedTile& tile, const std::vector<Shape>& inp
   for (Size index = 0; index < inputs.size(); ++index) {
     const bool is_cast = index < Count(tile.cast_inputs());
     const Shape& input = inputs[index];
-    at.Require(input.images == images && input.Has(is_cast ? conv.input_size() : conv.output_size()),
-               is_cast ? "cast_inputs" : "gather_input", "gets images of another number or size");
+    at.Require(
+        input.images == images && input.Has(is_cast ? conv.input_size() : conv.output_size()),
+        is_cast ? "cast_inputs" : "gather_input", "gets images of another number or size");
   }
   for (const v1::InputRun& run : config.xbar_icfg().runs()) {
     at.Require(Size{run.offset()} + Width(run.channels()) <= inputs[run.stream()].channels,

@@ -42,17 +42,4 @@ void Field::CheckRange(const char* name, Size first, Size end, Size count) const
                  "), which is empty or reaches past " + std::to_string(count) + " channels");
 }
 
-std::string Quoted(std::string_view name) {
-  constexpr std::size_t kLongest = 200;
-  std::string text(name.substr(0, kLongest));
-  for (std::size_t at = 0; at < text.size(); ++at) {
-    const auto byte = static_cast<unsigned char>(text[at]);
-    // U+0080 to U+009F are control characters too.
-    const bool is_c1 = at && text[at - 1] == '\xc2' && byte < 0xa0;
-    if (is_c1) text[at - 1] = '?';
-    if (is_c1 || byte < 0x20 || byte == 0x7f) text[at] = '?';
-  }
-  return "'" + text + (name.size() > kLongest ? "...'" : "'");
-}
-
 }  // namespace maptools::internal

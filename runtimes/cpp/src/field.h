@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "sizes.h"
+#include "text.h"
 
 namespace maptools::internal {
 
@@ -33,8 +34,5 @@ class Field {
 
   std::string path_;
 };
-
-// A name from a file, made fit for a message: quoted, short and without control characters.
-std::string Quoted(std::string_view name);
 
 }  // namespace maptools::internal

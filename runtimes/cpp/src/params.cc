@@ -30,7 +30,8 @@ ParamView View(const v1::Param& param, std::string_view blob, const Field& at) {
   Size extent = 1;  // an empty axis must not hide an enormous one
   for (Size size : param.shape()) extent = Product({extent, std::max<Size>(size, 1)});
   at.Within("shape", extent, 1, kMaxTensorElements);
-  at.Require(ElementSize(param.data_type()) > 0, "data_type", "is not a type that a param can have");
+  at.Require(ElementSize(param.data_type()) > 0, "data_type",
+             "is not a type that a param can have");
   const Size size = Elements(param.shape()) * ElementSize(param.data_type());
   at.Require(param.offset() % kAlignment == 0, "offset", "is not a multiple of 64");
   at.Require(Sum({param.offset(), size}) <= blob.size(), "", "reaches past the weights' end");

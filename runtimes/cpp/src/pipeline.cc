@@ -61,7 +61,8 @@ void AddPartialSums(const ProgrammedTile& tile, Size first, Size count, std::int
   const Size rows = tile.cells.size() / columns;
   // Compilers turn products of 16-bit numbers into vector multiply-adds.
   std::vector<std::int16_t> windows(count * rows), column_weights(rows);
-  for (Size pixel = 0; pixel < count; ++pixel) FillRows(tile, first + pixel, &windows[pixel * rows]);
+  for (Size pixel = 0; pixel < count; ++pixel)
+    FillRows(tile, first + pixel, &windows[pixel * rows]);
   for (Size column = 0; column < columns; ++column) {
     const std::int16_t* weights = column_weights.data();
     std::copy_n(&tile.cells[column * rows], rows, column_weights.data());
@@ -99,7 +100,8 @@ void Activate(const ProgrammedTile& root, Size pixel, const std::int64_t* sums,
       sum += gather->values[pixel * gather->channels + root.config->gather_offset() + column] *
              std::int64_t{At(tqc.gather_multipliers(), column)};
     }
-    sum = std::clamp<std::int64_t>(RoundedShift(sum, rescale.shift()), tqc.sum_min(), tqc.sum_max());
+    sum =
+        std::clamp<std::int64_t>(RoundedShift(sum, rescale.shift()), tqc.sum_min(), tqc.sum_max());
     output[column] = table.empty()
                          ? static_cast<std::int32_t>(sum)
                          : table[column * table_step + static_cast<Size>(sum - tqc.sum_min())];

@@ -56,9 +56,10 @@ CrossbarCells CellsOf(const v1::TileConfig& config, const Artifact& artifact) {
 void Program(const Artifact& artifact, Driver& driver) {
   const v1::Deployment& deployment = artifact.deployment();
   if (!deployment.has_precision()) {
-    throw Error("the artifact computes in floats, and a chip takes integers; compile it with "
-                "--quantize",
-                "deployment.precision");
+    throw Error(
+        "the artifact computes in floats, and a chip takes integers; compile it with "
+        "--quantize",
+        "deployment.precision");
   }
   driver.Reset(deployment.mesh(), deployment.crossbar(), deployment.precision());
   for (const v1::DeployedTile& tile : deployment.tiles()) {

@@ -23,7 +23,9 @@ struct Shape {
   Size channels = 0;
 
   Size values() const { return Product({images, height, width, channels}); }
-  bool Has(const v1::Extent& size) const { return height == size.height() && width == size.width(); }
+  bool Has(const v1::Extent& size) const {
+    return height == size.height() && width == size.width();
+  }
   bool SamePixels(const Shape& other) const {
     return images == other.images && height == other.height && width == other.width;
   }
@@ -92,14 +94,14 @@ struct PoolAxis {
 };
 
 inline PoolAxis Vertical(const v1::Pooling& pool) {
-  return {pool.input_size().height(), pool.output_size().height(), pool.kernel_size().height(),
-          pool.strides().height(),    pool.pads().top(),           pool.counted_pads().top(),
+  return {pool.input_size().height(),  pool.output_size().height(), pool.kernel_size().height(),
+          pool.strides().height(),     pool.pads().top(),           pool.counted_pads().top(),
           pool.counted_pads().bottom()};
 }
 
 inline PoolAxis Horizontal(const v1::Pooling& pool) {
-  return {pool.input_size().width(), pool.output_size().width(), pool.kernel_size().width(),
-          pool.strides().width(),    pool.pads().left(),         pool.counted_pads().left(),
+  return {pool.input_size().width(),  pool.output_size().width(), pool.kernel_size().width(),
+          pool.strides().width(),     pool.pads().left(),         pool.counted_pads().left(),
           pool.counted_pads().right()};
 }
 

@@ -124,8 +124,8 @@ class SoftwareChip::State {
         clusters_[root].missing_inputs += inputs.size();
         for (Size index = 0; index < inputs.size(); ++index) {
           const std::optional<Size> source = wiring.sources[tile][index];
-          auto& readers = source ? clusters_[*source].readers
-                                 : inboxes_[inputs[index]->bridge()].inputs;
+          auto& readers =
+              source ? clusters_[*source].readers : inboxes_[inputs[index]->bridge()].inputs;
           readers.push_back({root, tile, index});
         }
       }
@@ -180,7 +180,8 @@ class SoftwareChip::State {
     at.Require(shape.SamePixels(ShapeOf(outbox.stream)), "", "has taps of different sizes");
     for (Size pixel = 0; pixel < output.values.size() / output.channels; ++pixel) {
       std::copy_n(&output.values[pixel * output.channels + tap.columns().first()],
-                  Width(tap.columns()), &outbox.stream.values[pixel * shape.channels + tap.offset()]);
+                  Width(tap.columns()),
+                  &outbox.stream.values[pixel * shape.channels + tap.offset()]);
     }
     ++outbox.arrived;
   }

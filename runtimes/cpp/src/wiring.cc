@@ -76,7 +76,8 @@ class Walk {
 
   const v1::MergeRoute* MergeAt(const Position& position) const {
     const auto found = routers_.find(position);
-    return found != routers_.end() && found->second->has_merge() ? &found->second->merge() : nullptr;
+    return found != routers_.end() && found->second->has_merge() ? &found->second->merge()
+                                                                 : nullptr;
   }
 
   void AddRouter(const v1::Router& router) {
@@ -191,6 +192,8 @@ class Walk {
 
 }  // namespace
 
-Wiring FollowRouters(const v1::Deployment& chip, const Field& at) { return Walk(chip, at).Follow(); }
+Wiring FollowRouters(const v1::Deployment& chip, const Field& at) {
+  return Walk(chip, at).Follow();
+}
 
 }  // namespace maptools::internal

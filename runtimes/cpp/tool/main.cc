@@ -9,6 +9,7 @@
 #include <iostream>
 #include <utility>
 
+#include "../src/text.h"
 #include "maptools/runtime.h"
 #include "maptools/software_chip.h"
 
@@ -18,6 +19,7 @@ namespace fs = std::filesystem;
 namespace v1 = maptools::v1;
 using maptools::Artifact;
 using maptools::Error;
+using maptools::internal::Printable;
 using Files = std::map<std::string, fs::path>;
 
 constexpr const char* kUsage = R"(Usage:
@@ -32,18 +34,6 @@ run         Runs one frame of a quantized artifact on the software chip. A file 
 run-device  Runs the device segments whose bridges are named, by id. A file holds int8 values as
             [images, height, width, channels].
 )";
-
-// Names in an artifact must not reach a terminal as control characters.
-std::string Printable(const std::string& text) {
-  std::string shown;
-  for (char letter : text) {
-    const auto byte = static_cast<unsigned char>(letter);
-    const bool is_c1 = !shown.empty() && shown.back() == '\xc2' && byte < 0xa0;
-    if (is_c1) shown.pop_back();
-    shown += is_c1 || byte < 0x20 || byte == 0x7f ? '?' : letter;
-  }
-  return shown;
-}
 
 // "DATA_TYPE_INT8" without its first two words is "INT8".
 std::string Word(const std::string& enum_name) {
@@ -137,7 +127,8 @@ maptools::Tensors TakeTensors(Files& inputs, const Infos& infos) {
       throw Error("'" + info.name() + "' has no fixed size, so a raw file cannot hold it");
     }
     for (std::int64_t axis : shape) size *= static_cast<std::uintmax_t>(axis);
-    tensors[info.name()] = {info.data_type(), shape, TakeInput<std::byte>(inputs, info.name(), size)};
+    tensors[info.name()] = {info.data_type(), shape,
+                            TakeInput<std::byte>(inputs, info.name(), size)};
   }
   return tensors;
 }

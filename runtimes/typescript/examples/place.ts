@@ -42,7 +42,7 @@ function clustersOf(ctg: CTG): Cluster[] {
 function chain(clusters: Cluster[]): Cluster[] {
   const left = new Set(clusters);
   const order: Cluster[] = [];
-  for (let [next] = left; next; ) {
+  for (let [next] = left; next;) {
     left.delete(next);
     order.push(next);
     const partners: [Cluster, bigint][] = [...next.traffic].filter(([other]) => left.has(other));

@@ -25,7 +25,7 @@ export async function readWhole(
   const data = new Uint8Array(status.size);
   const file = await open(path);
   try {
-    for (let at = 0; at < data.length; ) {
+    for (let at = 0; at < data.length;) {
       const { bytesRead } = await file.read(data, at, Math.min(data.length - at, 2 ** 30));
       if (bytesRead === 0) throw new Error("it changed while it was read");
       at += bytesRead;

@@ -48,7 +48,8 @@ export class Client {
     if (token !== undefined && !/^[!-~]+$/.test(token)) {
       throw new MaptoolsError("the token must be printable ASCII, without spaces or a line break");
     }
-    const isSecure = tls ?? (ca !== undefined || !isLoopback(new URL(`http://${address}`).hostname));
+    const isSecure =
+      tls ?? (ca !== undefined || !isLoopback(new URL(`http://${address}`).hostname));
     const baseUrl = `${isSecure ? "https" : "http"}://${address}`;
     const authorize: Interceptor = (next) => (request) => {
       if (token !== undefined) request.header.set("authorization", `Bearer ${token}`);
@@ -103,7 +104,10 @@ export class Client {
 
   async downloadArtifact({ sha256, weightsSha256 }: ArtifactRef): Promise<Artifact> {
     const bytes = await this.download(sha256);
-    return Artifact.fromBytes(bytes, weightsSha256 ? await this.download(weightsSha256) : undefined);
+    return Artifact.fromBytes(
+      bytes,
+      weightsSha256 ? await this.download(weightsSha256) : undefined,
+    );
   }
 
   /** Queues a compilation and waits for it. */

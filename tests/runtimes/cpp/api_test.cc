@@ -171,9 +171,13 @@ void Budget(Folder vectors) {
 
 int main(int, char** argv) {
   using namespace maptools;
-  const std::map<std::string, void (*)(Folder)> cases{
-      {"accessors", Accessors}, {"from_bytes", FromBytes}, {"frames", Frames},
-      {"bad_inputs", BadInputs}, {"host", Host}, {"bus", Bus},
-      {"chip_order", ChipOrder}, {"budget", Budget}};
+  const std::map<std::string, void (*)(Folder)> cases{{"accessors", Accessors},
+                                                      {"from_bytes", FromBytes},
+                                                      {"frames", Frames},
+                                                      {"bad_inputs", BadInputs},
+                                                      {"host", Host},
+                                                      {"bus", Bus},
+                                                      {"chip_order", ChipOrder},
+                                                      {"budget", Budget}};
   cases.at(argv[2])(argv[1]);
 }
