@@ -9,7 +9,7 @@ from maptools.noc.replica import Problem, Replica
 
 # Moves for each tile at normal effort: fewer for small netlists, which need no more, and for
 # large ones and large groups, so that time grows more slowly than the netlist.
-_MOVES_PER_TILE = 50_000
+_MOVES_PER_TILE = 40_000
 _SMALL_NETLIST_FACTOR = 12
 _LARGE_NETLIST = 300
 _MANY_MATES = 30
@@ -20,15 +20,15 @@ _FEWEST_ROUNDS, _MOST_ROUNDS = 12, 96
 _POLISHING_SHARE = 0.05
 
 # Loads span orders of magnitude. With true weights, heavy nets would freeze long before the rest.
-_LOAD_EXPONENT = 0.6
+_LOAD_EXPONENT = 0.55
 # The first temperature is relative to the heavy tiles, and the last to the light ones.
-_HOT, _COLD = 1.1, 0.35
+_HOT, _COLD = 0.85, 0.33
 # A cluster's weight relative to its heaviest net, first and last. Low, so tiles can pass through.
-_LOOSE, _TIGHT = 0.55, 1.4
+_LOOSE, _TIGHT = 0.6, 1.0
 # Weights over temperature at which a cluster is still molten, begins to set, and is frozen.
-_MOLTEN, _SETTING, _FROZEN = 0.8, 2.2, 9.0
+_MOLTEN, _SETTING, _FROZEN = 0.8, 2.4, 9.0
 # How often the tiles of such clusters are picked.
-_MOLTEN_PICKS, _LIVELY_PICKS, _FROZEN_PICKS = 4, 8, 4
+_MOLTEN_PICKS, _LIVELY_PICKS, _FROZEN_PICKS = 4, 8, 3
 _URGENCY_GROWTH, _URGENCY_DECAY, _MENDING_GROWTH = 1.15, 0.98, 1.3
 _MENDING_MOVES_PER_TILE = 100
 _FITNESS_MEMORY = 0.7

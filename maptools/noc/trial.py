@@ -19,7 +19,7 @@ def pick_by_routing(
     seed: int,
     progress: Progress,
 ) -> list[int]:
-    """Return the layout that routes best. Each comes with its traffic above the bound, best first."""
+    """Return the layout that routes best. They come with their waste, least first."""
     bound = sum(net.load * len(net.targets) for net in netlist.nets)
     close = [entry for entry in finalists if bound + entry[0] <= _CLOSE * (bound + finalists[0][0])]
     if len(close) == 1 or not netlist.nets:

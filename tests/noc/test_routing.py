@@ -1,0 +1,132 @@
+import random
+
+import networkx as nx
+import pytest
+
+from maptools.core import DLEMethod, DREMethod
+from maptools.core.errors import FitError
+from maptools.noc import place, route
+from tests.noc.cases import check, chip_of, edges_of, faulty_chip, layout_of, make_ctg, random_ctg
+
+SEARCHING = DREMethod.OCR, DREMethod.NEGOTIATED
+
+
+def routed(mesh, nets, method=DREMethod.NEGOTIATED, seed=0, **fields):
+    """Route nets of (source position, target positions, load). Return the trees and the Summary."""
+    at = sorted({end for source, targets, _ in nets for end in (source, *targets)})
+    numbered = [(at.index(a), sorted(map(at.index, ends)), load) for a, ends, load in nets]
+    ctg, chip = make_ctg([1] * len(at), numbered), chip_of(mesh, **fields)
+    layout = layout_of(ctg, chip.mesh.width, chip.mesh.height, at)
+    routing = route(ctg, layout, chip, method, seed=seed)
+    return [set(edges_of(tree)) for tree in routing.routes], check(ctg, chip, layout, routing)
+
+
+def links(*paths):
+    return {link for path in paths for link in nx.utils.pairwise(path)}
+
+
+def test_xy_goes_along_x_first():
+    [tree], _ = routed("3x3", [((0, 0), [(2, 1), (1, 2)], 1)], DREMethod.XY)
+    assert tree == links([(0, 0), (1, 0), (2, 0), (2, 1)], [(1, 0), (1, 1), (1, 2)])
+
+
+def test_rpm_follows_the_example_of_the_docs():
+    [tree], _ = routed(
+        "4x4", [((1, 2), [(0, 0), (2, 0), (3, 0), (1, 3), (3, 3)], 1)], DREMethod.RPM
+    )
+    assert tree == links(
+        [(1, 2), (1, 1), (1, 0), (0, 0)], [(1, 0), (2, 0), (3, 0)], [(1, 2), (1, 3), (2, 3), (3, 3)]
+    )
+
+
+def test_dyxy_breaks_ties_by_its_seed():
+    nets = [((0, 0), [(1, 1)], 1)]
+    trees = {frozenset(routed("2x2", nets, DREMethod.DyXY, seed)[0][0]) for seed in range(12)}
+    assert len(trees) == 2
+
+
+@pytest.mark.parametrize("method", [DREMethod.DyXY, *SEARCHING])
+@pytest.mark.parametrize("seed", range(4))
+def test_adaptive_methods_take_the_less_loaded_way(method, seed):
+    trees, _ = routed("2x2", [((1, 0), [(1, 1)], 9), ((0, 0), [(1, 1)], 1)], method, seed)
+    assert trees[1] == links([(0, 0), (0, 1), (1, 1)])
+
+
+def test_negotiation_finds_the_shortest_tree():
+    _, summary = routed("5x5", [((0, 2), [(2, 0), (4, 2), (2, 4)], 1)])
+    assert summary.hop_load == 8
+
+
+def test_negotiation_sends_the_light_net_around_a_full_link():
+    nets = [((1, 0), [(2, 0)], 1000), ((0, 0), [(3, 0)], 1), ((0, 2), [(3, 2)], 1000)]
+    assert routed("4x3", nets, DREMethod.XY)[1].peak_load == 1001
+    _, summary = routed("4x3", nets)
+    assert (summary.hop_load, summary.peak_load, summary.virtual_channels) == (4005, 1000, 1)
+
+
+# Three nets along the top row, and a heavy one that keeps their peak from mattering.
+CROWD = [((x, 0), [(5 - x, 0)], 10) for x in range(3)] + [((0, 3), [(1, 3)], 30)]
+
+
+@pytest.mark.parametrize("limit", [1, 2])
+def test_negotiation_takes_detours_to_meet_a_limit_on_channels(limit):
+    free = routed("6x4", CROWD)[1]
+    limited = routed("6x4", CROWD, virtual_channels=limit)[1]
+    assert (free.virtual_channels, limited.virtual_channels) == (3, limit)
+    assert limited.hop_load > free.hop_load
+
+
+def test_a_limit_that_is_missed_is_explained():
+    said = r"needs 3 virtual channels, but the chip has 2: connections 0, 1, 2 share the link "
+    with pytest.raises(FitError, match=said + r"\(2, 0\)-\(3, 0\).*--route negotiated"):
+        routed("6x4", CROWD, DREMethod.XY, virtual_channels=2)
+    with pytest.raises(FitError, match=said + r".*virtual_channels = 3"):
+        routed("6x1", CROWD[:3], virtual_channels=2)
+    with pytest.raises(FitError, match=r"needs 2 .* 0, 1 all enter the tile at \(1, 0\)"):
+        routed("3x3", [((0, 0), [(1, 0)], 1), ((2, 0), [(1, 0)], 1)], virtual_channels=1)
+
+
+@pytest.mark.parametrize("method", DREMethod)
+def test_a_dead_link_is_avoided_or_named(method):
+    case = "2x2", [((1, 0), [(0, 0)], 1)], method
+    dead = [[[0, 0], [1, 0]]]
+    if method in (DREMethod.XY, DREMethod.RPM):
+        with pytest.raises(FitError, match=r"dead link \(1, 0\)-\(0, 0\).*--route negotiated"):
+            routed(*case, dead_links=dead)
+    else:
+        assert routed(*case, dead_links=dead)[1].hop_load == 3
+    with pytest.raises(FitError, match=r"no live links lead from \(1, 0\) to \(0, 0\)"):
+        routed(*case, dead_links=[*dead, [[0, 1], [1, 1]]])
+
+
+def test_a_merge_tree_is_as_shallow_as_its_live_links_allow():
+    ctg, chip = make_ctg([9]), chip_of("3x3", dead_links=[[[1, 1], [1, 0]]])
+    around = [(x, y) for x in range(3) for y in range(3) if (x, y) != (1, 1)]
+    layout = layout_of(ctg, 3, 3, [(1, 1), *around])
+    routing = route(ctg, layout, chip)
+    check(ctg, chip, layout, routing)
+    depths = nx.shortest_path_length(nx.DiGraph(edges_of(routing.routes[0])), target=(1, 1))
+    assert sorted(depths.values()) == [0, 1, 1, 1, 2, 2, 2, 2, 3]
+
+
+@pytest.mark.parametrize("method", DREMethod)
+def test_scattered_layouts_route_legally_and_repeatably(method):
+    link_share = 0.04 if method in (DREMethod.DyXY, *SEARCHING) else 0
+    for seed in range(12):
+        rng = random.Random(seed)
+        ctg, chip = random_ctg(rng, 14, 1), faulty_chip(6, 5, 0, link_share, seed)
+        at = rng.sample([(x, y) for x in range(6) for y in range(5)], 14)
+        layout = layout_of(ctg, 6, 5, at)
+        routing = route(ctg, layout, chip, method, seed=2**64 - 1)
+        check(ctg, chip, layout, routing)
+        assert routing == route(ctg, layout, chip, method, seed=2**64 - 1)
+
+
+def test_progress_can_cancel():
+    def cancel(task, done, total):
+        if task == "routing":
+            raise KeyboardInterrupt
+
+    ctg, chip = random_ctg(random.Random(1), 8, 2), chip_of()
+    with pytest.raises(KeyboardInterrupt):
+        route(ctg, place(ctg, chip, DLEMethod.REVERSE_S), chip, progress=cancel)
