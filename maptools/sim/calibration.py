@@ -19,11 +19,13 @@ from maptools.sim.observer import Observer
 from maptools.v1.deployment_pb2 import Deployment
 from maptools.v1.quant_pb2 import AdcCalibration
 
-# Frames are simulated until they have cost this many multiply-adds, within the next two bounds.
+# Simulating frames, and sampling each tile's pixels in them, may each cost this many
+# multiply-adds, within the bounds below.
 _WORK = 10**10
-_FEWEST_FRAMES, _MOST_FRAMES = 4, 64
-# Of those frames' output pixels, a tile samples about this many.
-_PIXELS = 256
+_FRAMES = 4, 64
+_PIXELS = 64, 256
+# Unrolling a row costs as much as multiplying it by this many columns.
+_UNROLLING = 32
 _CANDIDATES = 48
 
 
@@ -38,10 +40,15 @@ def calibrate(
     check_adcs(engine.deployment, "calibrating ADCs")
     if not frames:
         raise DataError("calibrating ADCs needs at least one frame of data")
-    work = sum(tile.windows.rows * math.prod(tile.shape) for tile in engine.device.crossbars())
-    count = min(max(_WORK // max(work, 1), _FEWEST_FRAMES), _MOST_FRAMES, len(frames))
+    crossbars = engine.device.crossbars()
+    costs = [tile.windows.rows * (tile.shape.channels + _UNROLLING) for tile in crossbars]
+    frame_cost = sum(
+        cost * math.prod(tile.shape[:3]) for cost, tile in zip(costs, crossbars, strict=True)
+    )
+    count = min(_affordable(frame_cost, _FRAMES), len(frames))
     chosen = [frames[len(frames) * index // count] for index in range(count)]
-    sampler = _Sampler(engine.device, count)
+    pixels = _affordable(sum(costs) * engine.deployment.precision.activation_bits, _PIXELS)
+    sampler = _Sampler(engine.device, -(-pixels // count))
     for _ in engine.run(chosen, sampler, progress, "calibrate"):
         pass
     deployment = Deployment()
@@ -53,6 +60,10 @@ def calibrate(
     for tile in deployment.tiles:
         tile.adc_step = steps[tile.position.x, tile.position.y]
     return deployment, AdcCalibration(samples=count)
+
+
+def _affordable(cost: int, bounds: tuple[int, int]) -> int:
+    return min(max(_WORK // max(cost, 1), bounds[0]), bounds[1])
 
 
 class _Histogram:
@@ -94,14 +105,14 @@ class _Histogram:
 
 
 class _Sampler(Observer):
-    def __init__(self, device: Device, frames: int) -> None:
+    def __init__(self, device: Device, pixels_a_frame: int) -> None:
         self.histograms = {}
         for cluster in device.clusters():
             rescales = cluster.root.config.tqc.rescales
             gains = np.array([rescale.multiplier / 2**rescale.shift for rescale in rescales])
             for crossbar, _ in cluster.tiles:
                 self.histograms[crossbar] = _Histogram(crossbar.precision.adc_bits, gains)
-        self._pixels_a_frame = -(-_PIXELS // frames)
+        self._pixels_a_frame = pixels_a_frame
         self._generator = np.random.default_rng(0)
 
     def on_sums(self, crossbar: Crossbar, casts: Sequence[Array], sums: Array) -> None:

@@ -194,7 +194,8 @@ def _float_tolerance(mapping: Mapping) -> float:
 
 
 def _excess(found: TensorDifference) -> float:
-    return found.error / found.tolerance
+    judged = math.isfinite(found.error) and math.isfinite(found.tolerance) and found.tolerance > 0
+    return found.error / found.tolerance if judged else math.inf
 
 
 def _verdict(result: Comparison, model: StrPath, judged: Iterable[TensorDifference]) -> str:

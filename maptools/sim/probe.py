@@ -19,7 +19,8 @@ from maptools.v1.quant_pb2 import OperatorQuantConfig
 def trusting_device_graph() -> Iterator[None]:
     """Running checks the Deployment only. This reports a DeviceGraph that does not match it."""
     try:
-        yield
+        with np.errstate(all="ignore"):
+            yield
     except (LookupError, ValueError, ArithmeticError) as error:
         raise damage("the DeviceGraph", "does not match the deployment") from error
 

@@ -60,7 +60,8 @@ class QuantizedProbe(Probe):
 
     def on_sums(self, crossbar: Crossbar, casts: Sequence[Array], sums: Array) -> None:
         layer, first = self._sums.setdefault(crossbar.tile.id.layer, {}), crossbar.columns.start
-        layer[first] = layer.get(first, 0) + sums.astype(np.float32)
+        with trusting_device_graph():
+            layer[first] = layer.get(first, 0) + sums.astype(np.float32)
 
     def allowances(self, cuts: Mapping[str, Array]) -> dict[str, float]:
         """Return the error allowed on the device's tensors, given the model's values at `cuts`."""

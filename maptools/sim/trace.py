@@ -8,6 +8,7 @@ import numpy as np
 
 from maptools.core.limits import MAX_TENSOR_ELEMENTS, check_limit
 from maptools.core.tensors import Array
+from maptools.sim.checks import require
 from maptools.sim.crossbar import Crossbar
 from maptools.sim.device import Device
 from maptools.sim.observer import Observer
@@ -18,6 +19,8 @@ class Trace(Observer):
     def __init__(self, device: Device, frames: int, tiles: bool) -> None:
         self._tiles = tiles
         self._batches: dict[str, list[Array]] = defaultdict(list)
+        labels = [_label(crossbar.tile) for crossbar in device.crossbars() if tiles]
+        require(len(set(labels)) == len(labels), "the deployment", "has two tiles with one id")
         shapes = [bridge.shape for bridge in device.bridges]
         for segment in device.segments.values() if tiles else ():
             for name, cluster in segment.clusters.items():
@@ -50,6 +53,8 @@ class Trace(Observer):
         }
 
     def _keep(self, tile: DeployedTile, part: str, values: Array) -> None:
-        name = tile.id
-        key = f"tile/{name.layer},{name.cluster},{name.block},{name.index}/{part}"
-        self._batches[key].append(values)
+        self._batches[f"{_label(tile)}/{part}"].append(values)
+
+
+def _label(tile: DeployedTile) -> str:
+    return f"tile/{tile.id.layer},{tile.id.cluster},{tile.id.block},{tile.id.index}"

@@ -4,9 +4,9 @@ import pytest
 from onnx import numpy_helper
 
 from maptools.core.errors import FileError, ModelError
-from maptools.sim import compare
-from tests.networks import EDGE
-from tests.onnx_models import Model
+from maptools.sim import compare, run
+from tests.networks import EDGE, network
+from tests.onnx_models import Model, reference
 from tests.random_graphs import random_chip, random_model
 from tests.sim.subjects import compiled, every_step
 
@@ -137,3 +137,15 @@ def test_a_model_with_other_inputs_or_outputs_is_an_error(exact, model, tmp_path
     np.save(tmp_path / "a.npy", [1])
     with pytest.raises(ModelError, match="not an ONNX model"):
         compare(exact, tmp_path / "a.npy")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["resnet18", "mobilenet_v3_small", "unet"])
+def test_networks_pass_in_float_and_integers_and_survive_their_adcs(name):
+    path = network(name)
+    assert compare(compiled(path), path).passed
+    artifact = compiled(path, quantize=8, random_calibration=True)
+    assert compare(artifact, path).passed
+    inputs = reference(path)[0]
+    [exact], [analog] = (run(artifact, inputs, analog=on).values() for on in (False, True))
+    assert 0 < np.linalg.norm(analog - exact) < 0.1 * np.linalg.norm(exact)

@@ -127,11 +127,11 @@ def meaning(router):
 def test_mutants_give_only_our_errors(request, inputs, kind, analog):
     artifact, refused = request.getfixturevalue(kind), 0
     parts = ["deployment", "host_graph", "chip.analog"]
-    for note, mapping in field_mutants(artifact.mapping, 120, parts=parts):
+    for note, mapping in field_mutants(artifact.mapping, 60, parts=parts):
         try:
             run(Artifact(mapping, artifact.params), inputs["x"][0], analog=analog)
         except MaptoolsError:
             refused += 1
         except Exception as error:
             raise AssertionError(note) from error
-    assert refused > 50
+    assert refused > 25

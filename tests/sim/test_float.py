@@ -130,6 +130,13 @@ def test_a_trace_joins_up_along_the_connections(exact, inputs):
     assert seen == {"cast", "gather"}
 
 
+def test_a_trace_refuses_tiles_that_would_share_a_key(exact, inputs):
+    artifact = exact.copy()
+    artifact.mapping.deployment.tiles[1].ClearField("id")
+    with pytest.raises(ArtifactError, match="one id"):
+        Simulator(artifact).trace(inputs)
+
+
 def test_a_trace_of_bridges_alone_and_one_too_large(exact, inputs):
     simulator = Simulator(exact)
     bridges = {f"bridge/{bridge.id}" for bridge in exact.mapping.deployment.bridges}
