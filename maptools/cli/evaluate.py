@@ -7,8 +7,8 @@ import click
 
 from maptools.cli.arguments import FILE
 from maptools.cli.data import image_options
+from maptools.cli.run import load_to_run
 from maptools.cli.terminal import as_json, print_table, show_progress
-from maptools.core import load
 from maptools.core.data import ImageOptions, read_samples
 from maptools.core.errors import DataError
 from maptools.core.stages import require_stage
@@ -40,7 +40,7 @@ def command(
     """Measure a classifier's top-1 and top-5 accuracy in the simulator."""
     from maptools.sim import evaluate
 
-    artifact = load(path)
+    artifact = load_to_run(path)
     require_stage(artifact.mapping, Stage.STAGE_DEPLOY, "to run it")
     arrays = read_samples(data, artifact.mapping.deployment.inputs, images)
     if not isinstance(arrays, dict) or "y" not in arrays:

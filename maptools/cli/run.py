@@ -9,12 +9,24 @@ import click
 from maptools.cli.arguments import FILE, refuse_overwriting
 from maptools.cli.remote import server_options
 from maptools.cli.terminal import print_table, show_progress
-from maptools.core import load
+from maptools.core import Artifact, load
 from maptools.core.errors import DataError
 from maptools.core.npz import read_arrays, write_arrays
+from maptools.core.units import printable
 
 if TYPE_CHECKING:
     from maptools.client import Client
+
+
+def load_to_run(path: Path) -> Artifact:
+    """Load an artifact, with a warning if it does not verify. Running it may show why."""
+    from maptools.verify import find_problems
+
+    artifact = load(path)
+    if problems := find_problems(artifact, figures=False):
+        text = f"{path} does not verify, so its results may be wrong: {problems[0].message}"
+        click.echo(f"warning: {printable(text)}", err=True)
+    return artifact
 
 
 @click.command()
@@ -58,7 +70,7 @@ def command(
         raise click.UsageError("--trace and --output name the same file")
     for target in filter(None, (output, trace)):
         refuse_overwriting(target, path, source)
-    inputs, artifact = read_arrays(source), load(path)
+    inputs, artifact = read_arrays(source), load_to_run(path)
     with show_progress() as progress:
         try:
             if client:

@@ -21,13 +21,25 @@ def test_run_writes_outputs_and_a_trace(saved, tmp_path):
     (artifact, path), x = saved, digits_test_set()[0][:3]
     source, output, trace = (tmp_path / name for name in ("in ü.npz", "out", "trace.npz"))
     np.savez(source, input=x.astype(np.float64))
-    maptools("run", path, "--input", source, "--output", output, "--analog", "--trace", trace)
+    done = maptools(
+        "run", path, "--input", source, "--output", output, "--analog", "--trace", trace
+    )
     assert same(dict(np.load(output)), run(artifact, x, analog=True))
+    assert "warning" not in done.stderr
     vectors = np.load(trace)
     assert (vectors["tile/0,0,0,0/cast0"].shape, vectors["bridge/0"].dtype) == (
         (3, 16, 16, 1),
         "i1",
     )
+
+
+def test_a_damaged_artifact_runs_with_a_warning(saved, tmp_path):
+    artifact, path = saved[0].copy(), tmp_path / "damaged.pb"
+    artifact.mapping.deployment.tiles[0].config.xbar_icfg.runs.pop()
+    artifact.save(path)
+    np.save(source := tmp_path / "in.npy", digits_test_set()[0][0])
+    done = maptools("run", path, "--input", source, "--output", tmp_path / "out.npz")
+    assert "damaged.pb does not verify" in done.stderr
 
 
 def test_run_refuses_wrong_input_and_loses_nothing(saved, tmp_path):
