@@ -24,7 +24,7 @@ _SELECT_EVERY = 4
 _MENDING_ROUNDS = 10
 _REPAIR_PATIENCE = 1_000
 # While cooling, groups up to this size are priced by spanning trees.
-_ROUGH_UP_TO = 24
+_ROUGH_UP_TO = 96
 # A round of fewer moves is not worth a thread.
 _MOVES_FOR_A_THREAD = 2_000
 

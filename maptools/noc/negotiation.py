@@ -12,7 +12,9 @@ from maptools.noc.traffic import Traffic
 # The share of traffic that it is worth adding to save a channel, and to lower the peak by 1%.
 _WORTH_OF_CHANNEL = 0.01
 _WORTH_OF_PEAK = 0.002
-_ROUNDS = 60
+# At normal effort: a goal is given up after this many rounds without progress, or reroutes.
+_ROUNDS = 30
+_REROUTES, _REROUTES_PER_NET = 2_000, 2
 _PATIENCE_OVER_LIMIT = 4
 _TRIES = 24
 _TRIES_IN_CONFLICT = 3
@@ -61,6 +63,7 @@ class Negotiation:
         self._limit, self._progress = fabric.channel_limit, progress
         self._rounds = math.ceil(_ROUNDS * math.sqrt(work))
         self._tries = math.ceil(_TRIES * math.sqrt(work))
+        self._budget = math.sqrt(work) * (_REROUTES + _REROUTES_PER_NET * len(nets))
         self._step = 0
 
     def run(self) -> Plan:
@@ -68,7 +71,7 @@ class Negotiation:
         traffic = self._traffic
         traffic.route_heaviest_first(self._progress)
         first = self._plan()
-        self._tighten()
+        self._tighten(self._tries)
         shortest = self._plan()
         level = self._lower_peak(shortest)
         plans = [first, shortest, self._drop_channels(level, level.peak_load)]
@@ -125,20 +128,23 @@ class Negotiation:
     def _settle(self, patience: int = 1) -> bool:
         """Raise prices and reroute until nothing is overloaded or shared. Tell if that came."""
         traffic = self._traffic
-        for _ in range(self._rounds * patience):
+        fewest, stalled, reroutes = math.inf, 0, 0
+        while troubled := traffic.raise_prices():
+            stalled = 0 if len(troubled) < fewest else stalled + 1
+            fewest = min(fewest, len(troubled))
+            if stalled > self._rounds * patience or reroutes > self._budget * patience:
+                return False
             self._progress("routing", self._step, _STEPS)
-            troubled = traffic.raise_prices()
-            if not troubled:
-                traffic.forbid_trouble()
-                self._tighten()
-                return True
+            reroutes += len(troubled)
             for index in troubled:
                 traffic.reroute(index, _TRIES_IN_CONFLICT)
-        return False
+        traffic.forbid_trouble()
+        self._tighten(self._tries // 4)
+        return True
 
-    def _tighten(self) -> None:
+    def _tighten(self, tries: int) -> None:
         self._progress("routing", self._step, _STEPS)
         traffic = self._traffic
         for index in traffic.heaviest_first:
             if len(traffic.trees[index]) > len(traffic.nets[index].targets):
-                traffic.reroute(index, self._tries)
+                traffic.reroute(index, tries)

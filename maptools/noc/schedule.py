@@ -25,10 +25,12 @@ _LOAD_EXPONENT = 0.55
 _HOT, _COLD = 0.85, 0.33
 # A cluster's weight relative to its heaviest net, first and last. Low, so tiles can pass through.
 _LOOSE, _TIGHT = 0.6, 1.0
+# Larger clusters weigh more: once scattered, they take too long to gather.
+_SMALL_CLUSTER = 8.0
 # Weights over temperature at which a cluster is still molten, begins to set, and is frozen.
-_MOLTEN, _SETTING, _FROZEN = 0.8, 2.4, 9.0
+_MOLTEN, _SETTING, _FROZEN = 1.3, 2.4, 9.0
 # How often the tiles of such clusters are picked.
-_MOLTEN_PICKS, _LIVELY_PICKS, _FROZEN_PICKS = 4, 8, 3
+_MOLTEN_PICKS, _LIVELY_PICKS, _FROZEN_PICKS = 2, 8, 3
 _URGENCY_GROWTH, _URGENCY_DECAY, _MENDING_GROWTH = 1.15, 0.98, 1.3
 _MENDING_MOVES_PER_TILE = 100
 _FITNESS_MEMORY = 0.7
@@ -44,7 +46,7 @@ class Schedule:
         mates = float((problem.sizes.astype(np.float64) ** 2).sum()) / tiles
         per_tile = work * min(
             _SMALL_NETLIST_FACTOR * tiles**2,
-            _MOVES_PER_TILE * min(1, (_LARGE_NETLIST / tiles) ** 0.7),
+            _MOVES_PER_TILE * min(1, (_LARGE_NETLIST / tiles) ** 0.5),
         )
         per_tile *= min(1, _MANY_MATES / mates)
         self.replicas = int(min(max(per_tile // _MOVES_PER_TILE_AND_REPLICA, 1), _MAX_REPLICAS))
@@ -58,6 +60,7 @@ class Schedule:
         light, heavy = ranked[tiles // 10], ranked[tiles * 19 // 20]
         self._loads: Floats = problem.loads / light
         self._weights: Floats = self._loads**_LOAD_EXPONENT
+        self._stiffness = np.maximum(problem.sizes[: problem.clusters] / _SMALL_CLUSTER, 1) ** 1.5
         self._hottest = _HOT * (heavy / light) ** _LOAD_EXPONENT
 
     def cool(self, stage: float, replica: Replica) -> None:
@@ -68,7 +71,7 @@ class Schedule:
         np.maximum(replica.urgency, 1, out=replica.urgency)
         picks = np.where(clusters < _MOLTEN, _MOLTEN_PICKS, _LIVELY_PICKS)
         picks[(clusters > _FROZEN) & ~split] = _FROZEN_PICKS
-        clusters *= replica.urgency * _between(_LOOSE, _TIGHT, stage)
+        clusters *= self._stiffness * replica.urgency * _between(_LOOSE, _TIGHT, stage)
         replica.run(weights, self._tiles.repeat(picks[self._problem.cluster_of]), self.moves)
         cost = float((self._weights * replica.placement.excess).sum())
         replica.fitness = _FITNESS_MEMORY * replica.fitness + cost
@@ -78,7 +81,7 @@ class Schedule:
         split = replica.cluster_excess > 0
         replica.urgency[split] *= _MENDING_GROWTH
         weights = self._weights / _COLD
-        weights[: self._problem.clusters] *= replica.urgency * _TIGHT
+        weights[: self._problem.clusters] *= self._stiffness * replica.urgency * _TIGHT
         picks = self._tiles[split[self._problem.cluster_of]]
         replica.run(weights, picks, min(_MENDING_MOVES_PER_TILE * len(picks), self.moves))
 

@@ -7,6 +7,8 @@ from maptools.noc.netlist import Netlist
 
 # A layout with this much more traffic than the best is not worth routing.
 _CLOSE = 1.1
+# With more nets, trials take long, and one net's detour hardly shows in the total.
+_MOST_NETS = 200
 # A cast and a gather into one tile take this many, so another layout would hardly need fewer.
 _FEW_CHANNELS = 2
 
@@ -22,7 +24,7 @@ def pick_by_routing(
     """Return the layout that routes best. They come with their waste, least first."""
     bound = sum(net.load * len(net.targets) for net in netlist.nets)
     close = [entry for entry in finalists if bound + entry[0] <= _CLOSE * (bound + finalists[0][0])]
-    if len(close) == 1 or not netlist.nets:
+    if len(close) == 1 or not 0 < len(netlist.nets) <= _MOST_NETS:
         return close[0][1]
 
     def report(task: str, done: int, total: int) -> None:
