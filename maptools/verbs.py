@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from maptools import sim
 from maptools.core import Artifact, load
+from maptools.core.artifact import as_artifact
 from maptools.core.errors import ArtifactError, OptionError, VerificationError
 from maptools.core.files import StrPath
 from maptools.core.npz import read_arrays
@@ -28,7 +29,7 @@ def verify(
 
     With `against`, an ONNX file, it must also give onnxruntime's results; these are returned.
     """
-    opened = artifact if isinstance(artifact, Artifact) else load(artifact)
+    opened = as_artifact(artifact)
     check(opened)
     if against is None:
         return None

@@ -109,3 +109,8 @@ def load(path: StrPath, check_digest: bool = True) -> Artifact:
     mapping, params = storage.read_artifact(path, check_digest)
     mapping.ClearField("params")
     return Artifact(mapping, params)
+
+
+def as_artifact(source: Artifact | StrPath) -> Artifact:
+    """Return an artifact as it is, or open its file."""
+    return source if isinstance(source, Artifact) else load(source)

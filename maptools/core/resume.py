@@ -50,7 +50,9 @@ def restart(mapping: Mapping, chip: Chip, options: CompileOptions, start_at: int
         for stage, field in _DIGEST_FIELDS.items()
         if has_stage(mapping, stage) and _digest(mapping, stage) != getattr(provenance, field)
     ]
-    supplied = sorted({*provenance.supplied_stages, *edited})
+    supplied = [
+        stage for stage in _DIGEST_FIELDS if stage in (*provenance.supplied_stages, *edited)
+    ]
     # What another tool supplied is checked against the new settings, not replaced.
     outdated -= {stage for stage in _DIGEST_FIELDS if stage <= max(supplied, default=0)}
     outdated |= _changed(_METHODS, provenance.options, options)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from maptools.core.artifact import Artifact
+from maptools.core.artifact import Artifact, as_artifact
 from maptools.core.data import calibration_frames
 from maptools.core.errors import DataError
 from maptools.core.feeds import Feeds, Frame, check_feeds
@@ -36,7 +36,10 @@ _INNER_MARGIN = 10
 
 
 def compare(
-    artifact: Artifact, model: StrPath, inputs: Feeds | None = None, progress: Progress = silent
+    artifact: Artifact | StrPath,
+    model: StrPath,
+    inputs: Feeds | None = None,
+    progress: Progress = silent,
 ) -> Comparison:
     """Run the ONNX file `model` in onnxruntime and the artifact in the simulator, and compare.
 
@@ -44,6 +47,7 @@ def compare(
     """
     from maptools.sim.reference import Reference
 
+    artifact = as_artifact(artifact)
     mapping = artifact.mapping
     engine = Engine(_exposing_host_tensors(artifact))
     reference = Reference(model, engine.deployment)

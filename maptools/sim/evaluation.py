@@ -6,7 +6,7 @@ from collections import defaultdict
 import numpy as np
 import numpy.typing as npt
 
-from maptools.core.artifact import Artifact
+from maptools.core.artifact import Artifact, as_artifact
 from maptools.core.errors import DataError, ModelError
 from maptools.core.feeds import Feeds, Frame, check_feeds, count_samples
 from maptools.core.files import StrPath
@@ -22,7 +22,7 @@ _MOST_DECIBELS = 200
 
 
 def evaluate(
-    artifact: Artifact,
+    artifact: Artifact | StrPath,
     x: Feeds,
     y: npt.ArrayLike,
     *,
@@ -34,6 +34,7 @@ def evaluate(
 
     With `against`, an ONNX file, also return its accuracy and each layer's signal-to-noise ratio.
     """
+    artifact = as_artifact(artifact)
     engine = Engine(artifact, analog)
     frames = check_feeds(engine.deployment.inputs, x, samples=True)
     ours = _Ranks(engine.deployment, y)

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from maptools.core.artifact import Artifact
+from maptools.core.artifact import Artifact, as_artifact
 from maptools.core.errors import DataError
 from maptools.core.feeds import Feeds, Frame, check_feeds
+from maptools.core.files import StrPath
 from maptools.core.progress import Progress, silent
 from maptools.core.tensors import Array
 from maptools.sim.checks import require
@@ -21,7 +22,8 @@ class Simulator:
     With `analog`, inputs enter a bit at a time, through the chip's noisy cells and its ADCs.
     """
 
-    def __init__(self, artifact: Artifact, analog: bool = False) -> None:
+    def __init__(self, artifact: Artifact | StrPath, analog: bool = False) -> None:
+        artifact = as_artifact(artifact)
         self._engine = Engine(artifact, analog)
         self._deployment = self._engine.deployment
         self._params = artifact.params
@@ -67,7 +69,11 @@ class Simulator:
 
 
 def run(
-    artifact: Artifact, inputs: Feeds, *, analog: bool = False, progress: Progress = silent
+    artifact: Artifact | StrPath,
+    inputs: Feeds,
+    *,
+    analog: bool = False,
+    progress: Progress = silent,
 ) -> dict[str, Array]:
     """Simulate the artifact. Return its outputs by name, for inputs by name or a lone array."""
     return Simulator(artifact, analog).run(inputs, progress)

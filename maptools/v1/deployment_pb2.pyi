@@ -80,7 +80,8 @@ class DeployedTile(_message.Message):
     At least 1. For each input bit plane the ADC gives sum / adc_step, rounded to the
     nearest integer (ties to even) and saturated to Precision.adc_bits; the tile
     multiplies that by adc_step and by the plane's weight, which is negative for the
-    sign plane. An exact runtime ignores this field.
+    sign plane. An accumulator that analog errors push past Precision.accumulator_bits
+    saturates. An exact runtime ignores this field.
     """
     @_builtins.property
     def position(self) -> _geometry_pb2.PhysicalTile: ...

@@ -2,8 +2,9 @@
 
 from itertools import islice
 
-from maptools.core.artifact import Artifact
+from maptools.core.artifact import Artifact, as_artifact
 from maptools.core.errors import VerificationError
+from maptools.core.files import StrPath
 from maptools.v1.verification_pb2 import Problem
 from maptools.verify.order import check_mapping
 
@@ -13,12 +14,13 @@ _MOST_PROBLEMS = 100
 _MOST_IN_AN_ERROR = 5
 
 
-def find_problems(artifact: Artifact, *, figures: bool = True) -> list[Problem]:
+def find_problems(artifact: Artifact | StrPath, *, figures: bool = True) -> list[Problem]:
     """Return what is wrong with an artifact, whole, partial or stripped; nothing if it is sound.
 
     The problems, at most 100, are those of the earliest check that fails. Without `figures`, the
     stored Summary and required features are not checked: another tool's edit leaves them stale.
     """
+    artifact = as_artifact(artifact)
     mapping = artifact.copy().mapping
     # Fields of a later minor version may be ignored, also when comparing copies of a message.
     mapping.DiscardUnknownFields()

@@ -133,7 +133,10 @@ def _check_arithmetic(device: DeviceGraph, params: ModelParams, precision: Preci
     values = sum(params[name].size for name in names if name in params)
     return in_turn(
         at_most(
-            values, MAX_QUANTIZED_VALUES, "device_graph.operators", "the size of all weights and tables"
+            values,
+            MAX_QUANTIZED_VALUES,
+            "device_graph.operators",
+            "the size of all weights and tables",
         ),
         each_part(),
         _check_accumulators(device, params, precision),

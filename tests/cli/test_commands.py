@@ -37,6 +37,7 @@ def test_verify_and_run(artifact, tmp_path):
     np.savez(tmp_path / "in.npz", **inputs)
     maptools("run", artifact, "--input", tmp_path / "in.npz", "--output", tmp_path / "out.npz")
     assert_close(dict(np.load(tmp_path / "out.npz")), expected)
+    assert_close(library.run(artifact, inputs), expected)
 
 
 def test_a_damaged_artifact_fails_verify_and_run_says_so(artifact, tmp_path):

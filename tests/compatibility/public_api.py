@@ -76,7 +76,7 @@ def _flags(path, command):
     yield path
     for option in command.params:
         if isinstance(option, click.Option):
-            yield from (f"{path} {flag}" for flag in option.opts)
+            yield from (f"{path} {flag}" for flag in (*option.opts, *option.secondary_opts))
             yield from (
                 f"{path} {option.opts[-1]} {c}" for c in getattr(option.type, "choices", ())
             )
