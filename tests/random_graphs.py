@@ -34,10 +34,13 @@ def random_chip(seed):
     return chip
 
 
-def random_model(seed):
-    """Return an ONNX model with random fan-out, joins, windows and a little host work."""
+def random_model(seed, odd=False):
+    """Return an ONNX model with random fan-out, joins, windows and a little host work.
+
+    An `odd` one has more of what exporters do around the Convs, and more axes of size 1.
+    """
     for attempt in range(100):
-        model = _Grower(seed + attempt * 2**32).grow()
+        model = (_OddGrower if odd else _Grower)(seed + attempt * 2**32).grow()
         # ONNX infers some odd windows' sizes wrongly, and onnxruntime then refuses the whole.
         with contextlib.suppress(Exception):
             session = _session(model)
@@ -62,7 +65,7 @@ class _Grower:
 
     def grow(self):
         rng, batch = self.rng, self.rng.choice([1] * 9 + [2])
-        size = [rng.randint(4, 11) for _ in range(self.spatial)]
+        size = self.image_size()
         for number in range(rng.choice([1, 1, 1, 2])):
             shape = [batch, rng.randint(1, 9), *size]
             if rng.random() < 0.15:
@@ -71,10 +74,7 @@ class _Grower:
             else:
                 name = self.model.input(shape, f"x{number}")
             self.shapes[name] = tuple(shape)
-        moves = [self.conv] * 7 + [self.activation, self.add] * 3
-        moves += [self.pool, self.concat, self.affine] * 2
-        moves += [self.transposed_conv, self.resize, self.pad, self.split, self.slice]
-        moves += [self.host_work, self.spelt_activation, self.rearrange, self.global_pool]
+        moves = self.moves()
         wanted = len(self.shapes) + rng.randint(2, 14)
         while len(self.shapes) < wanted:
             self.attempt(rng.choice(moves))
@@ -84,6 +84,15 @@ class _Grower:
         outputs = {*rng.sample(ends, rng.randint(1, len(ends))), made[-1]}
         outputs.update(name for name in made if rng.random() < 0.05)
         return self.model.build(*(self.head(name) for name in sorted(outputs)))
+
+    def image_size(self):
+        return [self.rng.randint(4, 11) for _ in range(self.spatial)]
+
+    def moves(self):
+        moves = [self.conv] * 7 + [self.activation, self.add] * 3
+        moves += [self.pool, self.concat, self.affine] * 2
+        moves += [self.transposed_conv, self.resize, self.pad, self.split, self.slice]
+        return [*moves, self.host_work, self.spelt_activation, self.rearrange, self.global_pool]
 
     def attempt(self, move):
         """Keep a move only if onnxruntime runs it, which also gives the true shapes."""
@@ -357,3 +366,62 @@ class _Grower:
         weights = model.random(5, features, scale=features**-0.5)
         gemm = model.op("Gemm", flat, weights, model.random(5), transB=1, alpha=0.7, beta=1.5)
         return model.op("Relu", gemm) if rng.random() < 0.5 else gemm
+
+
+class _OddGrower(_Grower):
+    def image_size(self):
+        return self.sizes(1, 1, 2, 4, 5, 8, 9)
+
+    def moves(self):
+        odd = [self.pick_pixels, self.zero_channels, self.padded_last, self.turn, self.shuffle]
+        return super().moves() + [*odd, self.host_work, self.far_constants] * 2
+
+    def pick_pixels(self, x, channels):
+        rng = self.rng
+        if rng.random() < 0.6:
+            # Tried on its own: slicing an axis that a window left empty aborts onnxruntime.
+            self.attempt(rng.choice([self.conv, self.transposed_conv, self.pool]))
+            x = list(self.shapes)[-1]
+        for _ in range(rng.randint(1, 2)):
+            axes = rng.sample(range(2, 2 + self.spatial), rng.randint(1, self.spatial))
+            choices = [(0, 2**62, 2), (0, -1, 3), (0, -1, 1), (1, 99, 1), (1, -1, 1), (1, 99, 2)]
+            starts, ends, steps = np.array(rng.choices(choices, k=len(axes))).T
+            x = self.model.op("Slice", x, starts, ends, np.array(axes), steps)
+        return x
+
+    def zero_channels(self, x, channels):
+        before, after = (self.rng.randint(0, channels + 1) for _ in range(2))
+        if self.rng.random() < 0.5:
+            amounts = [0, before, *self.sizes(0, 0, 1), 0, after, *self.sizes(0, 0, 1)]
+            return self.model.op("Pad", x, np.array(amounts))
+        batch, _, *size = self.shapes[x]
+        first, last = (np.zeros((batch, count, *size), np.float32) for count in (before, after))
+        return self.model.op("Concat", first, x, last + self.rng.choice([0, 0, 1]), axis=1)
+
+    def padded_last(self, x, channels):
+        amounts = np.array([0, *self.sizes(0, 1), 0, 0, *self.sizes(0, 1, 2), 0])
+        value = np.float32(self.rng.choice([0, 0, 0, -1]))
+        padded = self.to_first(self.model.op("Pad", self.to_last(x), amounts, value))
+        return self.rng.choice([self.conv, self.pool, lambda padded, _: padded])(padded, channels)
+
+    def turn(self, x, channels):
+        """Lay the pixels out as a row or as a column."""
+        size = self.rng.sample([-1, 1][: self.spatial], self.spatial)
+        return self.model.op("Reshape", x, np.array([0, 0, *size]))
+
+    def shuffle(self, x, channels):
+        op, (batch, _, *size) = self.model.op, self.shapes[x]
+        groups = self.rng.choice([n for n in (2, 3, 4, channels) if channels % n == 0])
+        grouped = op("Reshape", x, np.array([batch, groups, -1, *size]))
+        mixed = op("Transpose", grouped, perm=[0, 2, 1, *range(3, 3 + self.spatial)])
+        return op("Reshape", mixed, np.array(self.shapes[x]))
+
+    def far_constants(self, x, channels):
+        op, far = self.model.op, np.float32(self.rng.choice([65504, 1e9, 1e30]))
+        return self.rng.choice(
+            [
+                lambda: op("Clip", op("Add", x, np.float32(0.5)), -far, far),
+                lambda: op("Min", op("Max", x, -far), np.float32(0.5)),
+                lambda: op("Mul", op("Div", x, far), far),
+            ]
+        )()

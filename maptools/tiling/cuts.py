@@ -68,7 +68,7 @@ def cut_blocks(
         options = []
         sources = set()
         # A source can come back in many slices; looking further back would take quadratic time.
-        for start in reversed(range(max(end - 2 * streams, 0), end)):
+        for start in reversed(range(max(end - 4 * streams, 0), end)):
             sources.add(slices[start].source)
             if len(sources) > streams:
                 break

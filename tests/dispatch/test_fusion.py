@@ -84,7 +84,68 @@ def padded(m, x, value=0.0):
     return m.op("Pad", x, ints(0, 0, 1, 0, 0, 0, 0, 1), f32(value))
 
 
+def sliced(m, x, axis, start=0, end=99, step=1):
+    return m.op("Slice", x, ints(start), ints(end), ints(axis), ints(step))
+
+
+def zero_padded_shortcut(m, x):
+    y = conv(m, x)
+    half = sliced(m, sliced(m, y, 2, step=2), 3, step=2)
+    wide = m.op("Pad", half, ints(0, 1, 0, 0, 0, 3, 0, 0))
+    return m.op("Add", m.conv(y, 4, 8, strides=[2, 2]), wide)
+
+
+def pad_before_a_transpose(m, x):
+    last = m.op("Transpose", conv(m, x), perm=[0, 2, 3, 1])
+    wide = m.op("Pad", last, ints(0, 1, 0, 0, 0, 0, 2, 0))
+    return conv(m, m.op("Transpose", wide, perm=[0, 3, 1, 2]))
+
+
+def signal_as_column_and_as_row(m, x):
+    column = m.op("ReduceMean", conv(m, x), axes=[3], keepdims=0)
+    row = m.conv(column, 4, 4, (3,), pads=[2, 0])
+    return max_pool(m, m.op("Unsqueeze", row, ints(2)), kernel_shape=[1, 2], strides=[1, 2])
+
+
 ON_DEVICE = {
+    "zero-padded shortcut": (zero_padded_shortcut, ["Conv-Bias", "Id-Pool", "Conv-Bias", "Id-Add"]),
+    "concat with zeros": (
+        lambda m, x: m.op("Concat", np.zeros((1, 3, 6, 8), np.float32), conv(m, x), axis=1),
+        ["Conv-Bias", "Id"],
+    ),
+    "pad before a transpose": (pad_before_a_transpose, ["Conv-Bias"] * 2),
+    "a causal conv crops its padding": (
+        lambda m, x: m.op("Relu", sliced(m, m.conv(x, 4, 4, pads=[1, 2, 1, 2]), 3, end=-2)),
+        ["Conv-Bias-Act"],
+    ),
+    "windows turn to fit a 1-D signal": (signal_as_column_and_as_row, ["Conv-Bias-Pool"] * 2),
+    "a norm passes an average": (
+        lambda m, x: batch_norm(m, m.op("GlobalAveragePool", conv(m, x)), sign=-1),
+        ["Conv-Bias-Pool"],
+    ),
+    "but not one that counts zeros": (
+        lambda m, x: batch_norm(
+            m,
+            m.op("AveragePool", conv(m, x), kernel_shape=[3, 3], pads=[1] * 4, count_include_pad=1),
+        ),
+        ["Conv-Bias-Pool", "Id-Bias"],
+    ),
+    "a far lower limit keeps the upper one": (
+        lambda m, x: m.op("Min", m.op("Max", conv(m, x), f32(-1e30)), f32(1)),
+        ["Conv-Bias-Act"],
+    ),
+    "a wide clip keeps the shift before it": (
+        lambda m, x: m.op("Clip", m.op("Add", conv(m, x), f32(1)), f32(-65504), f32(65504)),
+        ["Conv-Bias-Act"],
+    ),
+    "scales do not overflow the weights": (
+        lambda m, x: m.op(
+            "Mul",
+            m.op("Mul", m.conv(m.op("Mul", x, f32(1e-30)), 4, 4, bias=False), f32(1e30)),
+            f32(1e20),
+        ),
+        ["Id", "Conv", "Id"],
+    ),
     "add comes before the activation": (darknet_block, ["Conv-Bias", "Conv-Bias-Act", "Id-Add"]),
     "residual": (residual_block, ["Conv-Bias", "Conv-Bias-Add-Act-Pool"]),
     "second reader": (
@@ -174,6 +235,14 @@ def test_channels_last_wrappers_cost_nothing(split):
     assert split(channels_last, (1, 6, 8, 4))[:2] == (["Id", "Conv-Bias-Act"], [])
 
 
+def test_a_grey_image_is_reshaped_to_channels_first_for_nothing(split):
+    def build(m, x):
+        return conv(m, m.op("Reshape", m.op("Mul", x, f32(0.3)), ints(-1, 1, 6, 8)), 1)
+
+    layers, host, artifact = split(build, (1, 6, 8, 1))
+    assert (layers, host, artifact.summary.device_segments) == (["Id", "Conv-Bias"], [], 1)
+
+
 def relu6(m, x, three=3):
     return m.op("Clip", m.op("Add", x, f32(three)), f32(0), f32(6))
 
@@ -216,6 +285,13 @@ def test_a_near_miss_is_not_taken_for_an_activation(split):
     assert "Mul" in split(build)[1]
 
 
+def test_an_epsilon_after_a_sigmoid_is_kept(split):
+    def build(m, x):
+        return m.op("Log", m.op("Add", m.op("Sigmoid", conv(m, x)), f32(1e-5)))
+
+    assert split(build)[:2] == (["Conv-Bias-Act"], ["Add", "Log"])
+
+
 def test_a_spelling_whose_middle_is_read_stays_apart(split):
     def build(m, x):
         y = conv(m, x)
@@ -239,6 +315,9 @@ ON_HOST = [
     (lambda m, x: resize(m, x, nearest_mode="floor"), {}, "not plain pixel repetition"),
     (lambda m, x: padded(m, x, 0.5), {}, "only with zeros"),
     (lambda m, x: m.op("Add", x, m.random(6, 8)), {}, "from pixel to pixel"),
+    (lambda m, x: sliced(m, x, 2, start=2), {}, "crop only"),
+    (lambda m, x: sliced(m, x, 3, start=1, step=2), {}, "every so many pixels"),
+    (lambda m, x: m.op("Pad", x, ints(0, 5, 0, 0, 0, 0, 0, 0)), {}, "more channels of zeros"),
     (lambda m, x: m.op("Concat", x, x, axis=2), {}, "another axis"),
     (lambda m, x: m.op("MatMul", x, m.random(8, 3)), {}, "--fc device"),
     (
@@ -294,6 +373,22 @@ def test_a_branch_with_slack_goes_where_it_saves_a_crossing(split):
     *_, artifact = split(build)
     assert [op.segment for op in artifact.device_graph.operators] == [0, 1, 1, 1]
     assert artifact.summary.bridges == 5
+
+
+def test_an_add_does_not_open_a_segment_that_no_conv_needs(split):
+    def build(m, x):
+        y = conv(m, x)
+        return m.op("Add", conv(m, y), m.op("Softmax", y))
+
+    _, host, artifact = split(build)
+    assert (host, artifact.summary.device_segments) == (["Softmax", "Add"], 1)
+
+
+def test_a_bias_that_beta_turns_off_is_not_read(split):
+    def build(m, x):
+        return m.op("Gemm", x, m.random(8, 2), np.float32([np.inf, 1]), beta=0.0)
+
+    assert split(build, (2, 8), fc="device")[:2] == (["Conv"], [])
 
 
 def test_host_tensors_are_joined_before_they_cross(split):

@@ -42,6 +42,10 @@ def test_blocks_follow_the_producers_and_fill_the_rows(tiles, streams, boxes):
         assert [config["box_idx"] for config in cut.values()] == boxes
 
 
+def test_slices_of_one_stream_share_a_block(tiles):
+    assert len(tiles(lambda m, x: m.conv(m.op("Concat", x, x, x, axis=1), 6, 2), 2)) == 1
+
+
 def test_a_layer_that_adds_is_cut_where_its_addend_is(tiles):
     def build(m, x):
         return m.op("Add", m.op("Relu", concat_of(m, x, [2, 5])), m.conv(x, 2, 7))

@@ -6,6 +6,7 @@ Shape = tuple[int, ...]
 
 CHANNELS_FIRST = {2: "nc", 3: "ncw", 4: "nchw"}
 CHANNELS_LAST = {2: "nc", 3: "nwc", 4: "nhwc"}
+_TURNED = str.maketrans("hw", "wh")
 
 
 class Form(NamedTuple):
@@ -21,9 +22,20 @@ class Form(NamedTuple):
     def sizes(self) -> dict[str, int]:
         return dict(zip("nchw", self[:4], strict=True))
 
+    @property
+    def is_line(self) -> bool:
+        return 1 in (self.height, self.width)
+
+    @property
+    def turned(self) -> "Form":
+        return self._replace(height=self.width, width=self.height)
+
     def axes(self, shape: Shape) -> str | None:
         """Name the axes of a tensor of this form, like "nchw"; None if they were reshaped."""
-        for names in (CHANNELS_FIRST.get(len(shape)), CHANNELS_LAST.get(len(shape))):
+        choices = [CHANNELS_FIRST.get(len(shape), ""), CHANNELS_LAST.get(len(shape), "")]
+        if self.is_line:
+            choices += [names.translate(_TURNED) for names in choices]
+        for names in choices:
             if names and form_of(shape, names) == self:
                 return names
         return None

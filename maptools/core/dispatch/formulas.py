@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.polynomial import Polynomial
 
-from maptools.core.dispatch.pointwise import clip_config
 from maptools.v1 import operator_pb2
 from maptools.v1.operator_pb2 import Activation
 
@@ -121,6 +120,10 @@ def recognise(formula: Formula, tolerance: float) -> Activation | None:
     """Return the activation that `formula` is, to within the rounding of its constants."""
     for config, expected in _candidates(formula):
         parts = ("base", "factor", "argument")
+        # These two cancel far from zero, so a small difference, like the epsilon in
+        # Log(Sigmoid(x) + epsilon), is a large error there.
+        if expected.base == expected.factor and not _close(formula.base, formula.factor, 0):
+            continue
         if formula.function == expected.function and all(
             _close(getattr(formula, part), getattr(expected, part), tolerance) for part in parts
         ):
@@ -155,9 +158,6 @@ def _candidates(formula: Formula) -> list[tuple[Activation, Formula]]:
         mode=operator_pb2.ACTIVATION_MODE_HARD_SIGMOID, alpha=alpha, beta=beta
     )
     candidates.append((hard_sigmoid, apply("clip01", polynomial(beta, alpha))))
-    low, span = formula.base.coef[0], formula.factor.coef[0]
-    if math.isfinite(low + span) and low < low + span:
-        candidates.append((clip_config(low, low + span), clip(X, low, low + span)))
     # Max(x, slope * x), in either order.
     for slope in ((*formula.base.coef, 0.0)[1], 1 + alpha):
         leaky = Activation(mode=operator_pb2.ACTIVATION_MODE_PRELU, slopes=[slope])

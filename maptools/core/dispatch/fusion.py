@@ -88,8 +88,11 @@ class Fusion:
                 layer = Layer(self._name(step), form.images, streams[0], config, weights, bias)
                 layer.absorbed(step.origins)
                 results = [[self._enter(layer)]]
-            case Pad(pads=pads):
-                layer = self.identity(streams[0], form, self._name(step))
+            case Pad(pads=pads, channels=(before, after)):
+                # A channel of zeros is any channel of the input, times 0.
+                wide = [*pick(streams[0], 0, before), *streams[0], *pick(streams[0], 0, after)]
+                layer = self.identity(wide, form, self._name(step))
+                layer.weights.array[:before] = layer.weights.array[before + form.channels :] = 0
                 layer.conv.pads.CopyFrom(pads)
                 size = layer.conv.output_size
                 size.height, size.width = step.outputs[0].form[2:4]

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from maptools.core.dispatch.pointwise import clip_bounds, clip_config
+from maptools.core.dispatch.pointwise import FLOAT32_MAX, clip_bounds, clip_config
 from maptools.core.dispatch.steps import Act, Affine, Constant, Pool, Resize, Value
 from maptools.core.limits import MAX_WINDOW
+from maptools.core.tensors import Array
 from maptools.v1 import operator_pb2
 from maptools.v1.operator_pb2 import POOL_MODE_MAX, Activation, Convolution, Pooling
 
@@ -100,22 +101,35 @@ class Layer:
         """Whether `step`, on its channels from `offset`, can join this layer.
 
         A step may run ahead of later ones in the pipeline where the result is the same.
-        Repeating pixels commutes with any step on values, and a maximum with any rising one.
+        Repeating pixels commutes with any step on values, a maximum with any rising one, and an
+        average with a scale and a shift.
         """
         part = slice(offset, offset + self.channels)
         maximum = self.pool is not None and self.pool.mode == POOL_MODE_MAX
         match step:
-            case Affine(scale=scale):
-                passes_pool = self.pool is None or (maximum and bool((scale[part] > 0).all()))
+            case Affine(scale=scale, shift=shift):
+                if maximum:
+                    passes_pool = bool((scale[part] > 0).all())
+                else:
+                    counts_zeros = self.pool is not None and self.pool.HasField("counted_pads")
+                    passes_pool = not (counts_zeros and shift[part].any())
                 passes_add = not self.addends or bool((scale[part] == 1).all())
-                return self.act is None and passes_pool and passes_add
+                return (
+                    self.act is None and passes_pool and passes_add and self._can_scale(scale[part])
+                )
             case Act(config=config):
                 passes_pool = self.pool is None or (maximum and _never_falls(config))
                 return passes_pool and (self.act is None or _nested(self.act, config) is not None)
-            case Pool():
-                return self.pool is None and self.resize is None
+            case Pool(config=pool):
+                return self.resize is None and _chained(self.pool, pool) is not None
             case Resize(scales=scales):
                 return max(self.resize or (1, 1)) * max(scales) <= MAX_WINDOW
+
+    def _can_scale(self, scale: Array) -> bool:
+        """Whether the weights stay within float32."""
+        weights = self.weights.array
+        largest = max(float(weights.max()), -float(weights.min()))
+        return not largest * float(np.abs(scale).max()) > FLOAT32_MAX
 
     def take(self, step: ChannelStep, offset: int) -> None:
         part = slice(offset, offset + self.channels)
@@ -130,7 +144,7 @@ class Layer:
             case Act(config=config):
                 self.act = _nested(self.act, config) if self.act else _for_channels(config, part)
             case Pool(config=pool):
-                self.pool = pool
+                self.pool = _chained(self.pool, pool)
             case Resize(scales=(height, width)):
                 earlier = self.resize or (1, 1)
                 self.resize = (earlier[0] * height, earlier[1] * width)
@@ -159,6 +173,20 @@ def _nested(inner: Activation, outer: Activation) -> Activation | None:
     both = clip_config(low, high)
     # The chip is known to list only the modes of the two.
     return both if both.mode in (inner.mode, outer.mode) else None
+
+
+def _chained(inner: Pooling | None, outer: Pooling) -> Pooling | None:
+    """Return the one pool that does the work of two, if the second only skips pixels."""
+    if inner is None:
+        return outer
+    strides = inner.strides.height * outer.strides.height, inner.strides.width * outer.strides.width
+    if outer.kernel_size.height * outer.kernel_size.width > 1 or max(strides) > MAX_WINDOW:
+        return None
+    both = Pooling()
+    both.CopyFrom(inner)
+    both.strides.height, both.strides.width = strides
+    both.output_size.CopyFrom(outer.output_size)
+    return both
 
 
 def _for_channels(config: Activation, part: slice) -> Activation:

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 from maptools.core.dispatch.forms import CHANNELS_FIRST, CHANNELS_LAST
+from maptools.core.dispatch.lines import along_its_input
 from maptools.core.dispatch.model import Model, Node
-from maptools.core.dispatch.pads import absorb_pads
+from maptools.core.dispatch.pads import absorb_crops, absorb_pads
 from maptools.core.dispatch.pointwise import act_step
 from maptools.core.dispatch.rules import RULES
 from maptools.core.dispatch.spellings import Spelling, find_spellings
@@ -41,6 +42,7 @@ def lower(model: Model) -> Lowered:
             lowered.steps[op.id] = step
             model.forms.update(step.outputs)
     absorb_pads(model, lowered.steps, lowered.reasons)
+    absorb_crops(model, lowered.steps, lowered.reasons)
     return lowered
 
 
@@ -58,7 +60,15 @@ def _lower_operator(model: Model, op: Operator) -> Step:
         raise Declined(f"tiles do not know its attribute {min(node.unread)}")
     if any(model.is_used(name) for name in op.outputs[len(step.outputs) :]):
         raise Declined("its second output is used")
-    return step
+    return along_its_input(step, model.forms.get(step.inputs[0].name))
+
+
+def _moves_one_channel_first(model: Model, op: Operator) -> bool:
+    """Whether this is the Reshape that an exporter writes for a Transpose of a grey image."""
+    if op.op_type != "Reshape":
+        return False
+    before, after = (list(model.infos[names[0]].shape.sizes) for names in (op.inputs, op.outputs))
+    return before != after and before[-1:] == [1] and after == [*before[:1], 1, *before[1:-1]]
 
 
 def _find_channels_last(model: Model) -> None:
@@ -74,7 +84,9 @@ def _find_channels_last(model: Model) -> None:
             moved = "".join(CHANNELS_LAST.get(len(order), "")[axis:][:1] for axis in order)
             if order and moved == CHANNELS_FIRST.get(len(order)):
                 model.channels_last.update(op.inputs)
-        elif op.op_type == "MatMul" or (
-            wanted_last and op.op_type not in ("Transpose", *_CHANNELS_FIRST_ONLY)
+        elif (
+            op.op_type == "MatMul"
+            or _moves_one_channel_first(model, op)
+            or (wanted_last and op.op_type not in ("Transpose", *_CHANNELS_FIRST_ONLY))
         ):
             model.channels_last.update(op.inputs)

@@ -47,6 +47,10 @@ class Model:
     def is_used(self, name: str) -> bool:
         return bool(name) and (name in self.outputs or bool(self.readers[name]))
 
+    def only_reader(self, name: str) -> Operator | None:
+        readers = self.readers[name]
+        return readers[0] if len(readers) == 1 and name not in self.outputs else None
+
     def shape(self, name: str) -> Shape:
         """Return the shape of a tensor that a tile could carry."""
         info = self.infos.get(name)
@@ -129,6 +133,13 @@ class Node:
 
     def output(self, form: Form) -> Value:
         return self.model.value(self.op.outputs[0], form)
+
+    def output_with(self, axes: str) -> Value:
+        """Return the output of an operator that keeps its input's axes."""
+        form = form_of(self.output_shape, axes)
+        if "wh" in axes and not form.is_line:
+            raise Declined("it widens a single row of pixels that was reshaped to a column")
+        return self.output(form)
 
     @property
     def input_shape(self) -> Shape:

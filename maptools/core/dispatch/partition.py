@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from itertools import groupby
 
+from maptools.core.dispatch.deadlines import latest_device_slots
 from maptools.core.dispatch.forms import Form
 from maptools.core.dispatch.fusion import Fusion
 from maptools.core.dispatch.layers import Box, Layer, Stream
@@ -15,6 +16,7 @@ from maptools.v1.onnx_operator_pb2 import Operator
 _BEFORE = "it follows host work, and would need tiles of its own"
 _AFTER = "the host has work next to it, and it would need tiles of its own"
 _FEWER_CROSSINGS = "on the host it saves a crossing of the bus"
+_FEWER_SEGMENTS = "on the host it saves a device segment"
 _NOTHING_TO_COMPUTE = "it only rearranges a tensor that is on the host"
 
 
@@ -37,6 +39,7 @@ class _Partitioner:
         self.model = model
         self.steps = dict(sorted(lowered.steps.items()))
         self.reasons = dict(lowered.reasons)
+        self.latest = latest_device_slots(model, lowered)
         self.fusion = Fusion(model, list(self.steps.values()), list(self.reasons))
         self.host_reads = {name for key in self.reasons for name in reads(model.operators[key])}
         # Tensors from which steps lead to a Conv, and to the host.
@@ -95,10 +98,12 @@ class _Partitioner:
             if (before_host and at_entry) or ((before_host or beside_host) and at_exit):
                 return _AFTER
         elif isinstance(step, Sum):
-            return _FEWER_CROSSINGS if bridged and at_exit and before_host else None
+            if bridged and at_exit and before_host:
+                return _FEWER_CROSSINGS
         elif len(boxes) > 1 and after_host and not any(isinstance(b.source, Layer) for b in boxes):
             return _FEWER_CROSSINGS
-        return None
+        takes_tiles = not isinstance(step, View) or any(isinstance(b.source, Layer) for b in boxes)
+        return _FEWER_SEGMENTS if takes_tiles and level > self.latest[step.origins[-1]] else None
 
     def _is_model_input(self, box: Box) -> bool:
         return isinstance(box.source, Value) and box.source.name in self.model.inputs

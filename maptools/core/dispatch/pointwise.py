@@ -12,12 +12,12 @@ from maptools.core.tensors import Array
 from maptools.v1 import operator_pb2
 from maptools.v1.operator_pb2 import Activation
 
-_FLOAT32_MAX = float(np.finfo(np.float32).max)
+FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
 def _affine(node: Node, source: Value, scale: Array | float, shift: Array | float) -> Step:
     scale, shift = (np.broadcast_to(part, source.form.channels) for part in (scale, shift))
-    if not (np.abs([scale, shift]) <= _FLOAT32_MAX).all():
+    if not (np.abs([scale, shift]) <= FLOAT32_MAX).all():
         raise Declined("its constants are not finite")
     result = node.output(source.form)
     if (scale == 1).all() and not shift.any():
@@ -87,7 +87,7 @@ def add(node: Node) -> Step:
 
 def clip_config(low: float, high: float) -> Activation:
     """Return the plainest activation that limits values to [low, high]."""
-    bounded = {"min": low > -_FLOAT32_MAX, "max": high < _FLOAT32_MAX}
+    bounded = {"min": low > -FLOAT32_MAX, "max": high < FLOAT32_MAX}
     if low == 0 and not bounded["max"]:
         return Activation(mode=operator_pb2.ACTIVATION_MODE_RELU)
     return Activation(

@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 import numpy as np
 
-from maptools.core.dispatch.forms import form_of
 from maptools.core.dispatch.model import Node
 from maptools.core.dispatch.steps import Declined, Resize, Step, View
 from maptools.core.limits import MAX_WINDOW
@@ -53,7 +52,7 @@ def resize(node: Node) -> Step:
                 raise Declined("tiles repeat pixels, and it interpolates (linear)")
         elif not _picks(positions, rounding, scale, repeated):
             raise Declined(f"{transform} with {rounding} is not plain pixel repetition")
-    result = node.output(form_of(after, axes))
+    result = node.output_with(axes)
     if before == after:
         return View([source], [result], [(0, source.form.channels)])
     return Resize([source], [result], (factors.get("h", 1), factors.get("w", 1)))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from maptools.core.dispatch import pointwise, resize, views, windows
+from maptools.core.dispatch import pads, pointwise, resize, views, windows
 from maptools.core.dispatch.model import Node
 from maptools.core.dispatch.steps import Step
 
@@ -15,7 +15,7 @@ _STANDARD: dict[Rule, tuple[str, ...]] = {
     windows.pool: ("MaxPool", "AveragePool"),
     windows.global_pool: ("GlobalMaxPool", "GlobalAveragePool"),
     windows.reduce: ("ReduceMax", "ReduceMean"),
-    windows.pad: ("Pad",),
+    pads.pad: ("Pad",),
     resize.resize: ("Resize", "Upsample"),
     pointwise.batch_normalization: ("BatchNormalization",),
     pointwise.multiply: ("Mul", "Div"),
@@ -41,7 +41,7 @@ _STANDARD: dict[Rule, tuple[str, ...]] = {
     views.transpose: ("Transpose",),
     views.concat: ("Concat",),
     views.split: ("Split",),
-    views.slice_channels: ("Slice",),
+    views.slice_tensor: ("Slice",),
 }
 
 # By domain and operator type.

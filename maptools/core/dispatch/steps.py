@@ -73,6 +73,15 @@ class Resize(Step):
 class Pad(Step):
     pads: Padding
     value: float
+    # Channels of zeros before and after the input's; neither is more than the input has.
+    channels: tuple[int, int] = (0, 0)
+
+
+@dataclass(eq=False)
+class Crop(Step):
+    """Tiles have no such step, but a Conv crops its output by padding less."""
+
+    margins: Padding
 
 
 @dataclass(eq=False)

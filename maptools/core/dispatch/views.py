@@ -1,10 +1,12 @@
-"""Rules for operators that compute nothing: they reshape, reorder, join or pick channels."""
+"""Rules for operators that compute nothing: they reshape, reorder, join or pick values."""
 
 from itertools import accumulate, pairwise
 
 from maptools.core.dispatch.forms import form_of
 from maptools.core.dispatch.model import Node
-from maptools.core.dispatch.steps import Declined, Step, View
+from maptools.core.dispatch.pads import zero_channels
+from maptools.core.dispatch.steps import Crop, Declined, Step, View
+from maptools.core.dispatch.windows import NO_PADS, padding, pool_step
 
 
 def same_elements(node: Node) -> Step:
@@ -36,13 +38,22 @@ def transpose(node: Node) -> Step:
 
 
 def concat(node: Node) -> Step:
-    model, names = node.model, node.op.inputs
-    known = [model.value(name) for name in names if name in model.forms] or [node.input()]
+    model = node.model
+    names = [
+        name for name in node.op.inputs if name not in model.params or model.params[name].any()
+    ]
+    if not names or 1 < len(names) < len(node.op.inputs):
+        raise Declined("it joins a constant")
+    known = [model.value(name) for name in names if name in model.forms] or [model.value(names[0])]
     axes = model.axes(max(known, key=lambda value: value.form.channels))
     sources = [model.value(name, form_of(model.shape(name), axes)) for name in names]
     if axes[node.attribute("axis")] != "c" or not set(known) <= set(sources):
         raise Declined("it joins along another axis than the channels")
-    result = node.output(form_of(node.output_shape, axes))
+    result = node.output_with(axes)
+    if zeros := result.form.channels - sum(source.form.channels for source in sources):
+        earlier = node.op.inputs[: list(node.op.inputs).index(names[0])]
+        before = sum(model.params[name].shape[axes.index("c")] for name in earlier)
+        return zero_channels(sources[0], result, before, zeros - before)
     return View(sources, [result], [(0, result.form.channels)])
 
 
@@ -57,18 +68,28 @@ def split(node: Node) -> Step:
     return View([source], results, list(pairwise(borders)))
 
 
-def slice_channels(node: Node) -> Step:
+def slice_tensor(node: Node) -> Step:
+    """A Slice picks a range of channels, or every so many pixels, or it crops."""
     source, shape = node.input(), node.input_shape
     axes = node.model.axes(source)
     starts, ends = node.setting("starts", 1, []), node.setting("ends", 2, [])
     sliced = node.setting("axes", 3, range(len(starts)))
     strides = node.setting("steps", 4, [1] * len(starts))
-    channels = range(source.form.channels)
+    sizes = source.form.sizes
+    kept = {name: range(size) for name, size in sizes.items()}
     for axis, start, end, stride in zip(sliced, starts, ends, strides, strict=True):
-        whole = range(shape[axis])
-        if stride == 1 and axes[axis] == "c":
-            channels = channels[start:end]
-        elif stride < 1 or whole[start:end:stride] != whole:
-            raise Declined("it picks something other than a range of channels")
-    result = node.output(form_of(node.output_shape, axes))
-    return View([source], [result], [(channels.start, channels.stop)])
+        if stride < 1:
+            raise Declined("it reverses an axis")
+        kept[axes[axis]] = range(shape[axis])[start : end : min(stride, shape[axis])]
+    cut = {name for name, size in sizes.items() if len(kept[name]) < size}
+    result = node.output_with(axes)
+    if cut <= {"c"} and (kept["c"].step == 1 or len(kept["c"]) == 1):
+        return View([source], [result], [(kept["c"][0], kept["c"][-1] + 1)])
+    if cut <= {"h", "w"}:
+        steps = [kept[name].step for name in "hw"]
+        if all(kept[name] == range(0, sizes[name], kept[name].step) for name in "hw"):
+            return pool_step(source, result, True, (1, 1), steps, NO_PADS, NO_PADS)
+        if max(steps) == 1:
+            margins = [(kept[name].start, sizes[name] - kept[name].stop) for name in "hw"]
+            return Crop([source], [result], padding(margins))
+    raise Declined("it picks neither a range of channels nor every so many pixels from the first")

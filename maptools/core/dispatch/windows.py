@@ -7,7 +7,7 @@ import numpy as np
 
 from maptools.core.dispatch.forms import CHANNELS_FIRST, Form, form_of, resized
 from maptools.core.dispatch.model import Node
-from maptools.core.dispatch.steps import Constant, Conv, Declined, Pad, Pool, Step, Value, View
+from maptools.core.dispatch.steps import Constant, Conv, Declined, Pool, Step, Value, View
 from maptools.core.limits import MAX_WINDOW
 from maptools.v1.geometry_pb2 import Extent, Padding
 from maptools.v1.operator_pb2 import POOL_MODE_AVERAGE, POOL_MODE_MAX, Convolution, Pooling
@@ -207,7 +207,7 @@ def fully_connected(node: Node) -> Step:
         weights = weights[:, :, None, None]
     output, bias = node.output(result), None
     beta = node.attribute("beta", 1.0)
-    if (addend := node.array(2, "bias")) is not None:
+    if beta and (addend := node.array(2, "bias")) is not None:
         if addend.size > 1 and addend.shape[-1] != addend.size:
             raise Declined("its bias differs from row to row")
         bias = Constant(np.broadcast_to(addend.ravel().astype(np.float32) * beta, outputs))
@@ -252,7 +252,7 @@ def pool_step(
     return Pool([source], [result], config)
 
 
-_NO_PADS = [(0, 0), (0, 0)]
+NO_PADS = [(0, 0), (0, 0)]
 
 
 def pool(node: Node) -> Step:
@@ -264,14 +264,14 @@ def pool(node: Node) -> Step:
     if not node.attribute("ceil_mode", 0):
         _check_output(_size(source.form), pads, kernel, strides, result.form)
     node.irrelevant("storage_order")  # it orders the indices, which only the host gives
-    counted = pads if node.attribute("count_include_pad", 0) else _NO_PADS
+    counted = pads if node.attribute("count_include_pad", 0) else NO_PADS
     return pool_step(source, result, node.op.op_type == "MaxPool", kernel, strides, pads, counted)
 
 
 def global_pool(node: Node) -> Step:
     source, result = _images(node)
     is_max = node.op.op_type == "GlobalMaxPool"
-    return pool_step(source, result, is_max, _size(source.form), (1, 1), _NO_PADS, _NO_PADS)
+    return pool_step(source, result, is_max, _size(source.form), (1, 1), NO_PADS, NO_PADS)
 
 
 def reduce(node: Node) -> Step:
@@ -286,22 +286,4 @@ def reduce(node: Node) -> Step:
     height, width = (1 if name in reduced else source.form.sizes[name] for name in "hw")
     result = node.output(resized(source.form, height, width, axes.endswith("c")))
     is_max = node.op.op_type == "ReduceMax"
-    return pool_step(source, result, is_max, kernel, (1, 1), _NO_PADS, _NO_PADS)
-
-
-def pad(node: Node) -> Step:
-    source = node.input()
-    axes = node.model.axes(source)
-    amounts = node.setting("pads", 1, [])
-    padded = [axes[axis] for axis in node.setting("axes", 3, range(len(axes)))]
-    pads = {name: (amounts[at], amounts[at + len(padded)]) for at, name in enumerate(padded)}
-    mode, value = node.attribute("mode", "constant"), np.ravel(node.setting("value", 2, 0.0))[0]
-    if not any(amounts):
-        return View([source], [node.output(source.form)], [(0, source.form.channels)])
-    if mode != "constant":
-        raise Declined(f"tiles pad with zeros, not in {mode} mode")
-    if min(amounts) < 0 or any(any(pads.get(name, ())) for name in "nc"):
-        raise Declined("it crops, or pads more than the height and the width")
-    _check_window((1,), amounts)
-    result = node.output(form_of(node.output_shape, axes))
-    return Pad([source], [result], padding([pads.get(name, (0, 0)) for name in "hw"]), float(value))
+    return pool_step(source, result, is_max, kernel, (1, 1), NO_PADS, NO_PADS)
