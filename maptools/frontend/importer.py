@@ -25,6 +25,7 @@ from maptools.v1.tensor_pb2 import TensorInfo
 
 _TASK = "import"
 _OPERATORS_PER_REPORT = 64
+_SPECIAL_CONVS = ("QLinearConv", "ConvInteger", "FusedConv", "NhwcConv", "NhwcFusedConv")
 
 
 class Imported(NamedTuple):
@@ -88,6 +89,7 @@ def _convert(source: _Source, progress: Progress) -> Imported:
         )
         warnings.append(_warning("qdq_rounding_left_out", message))
     operators = needed_for(source.outputs, operators)
+    warnings += _warn_of_special_convs(operators)
     number(operators)
     graph.operators.extend(operators)
     graph.tensors.extend(known.infos[name] for op in operators for name in op.outputs if name)
@@ -143,6 +145,18 @@ def _settle_batch(graph: graph_pb2.OriginGraph, walk: Propagation) -> list[mappi
         f"for another batch size compile with, for example, {' '.join(flags)}"
     )
     return [_warning("batch_fixed_at_one", message)]
+
+
+def _warn_of_special_convs(operators: Sequence[Operator]) -> list[mapping_pb2.Warning]:
+    found = [op.op_type for op in operators if op.op_type in _SPECIAL_CONVS]
+    if not found:
+        return []
+    message = (
+        f"{' and '.join(sorted(set(found)))} operators ({len(found)}) run on the host, because "
+        "tiles take only Conv; export the model in float or in QDQ format, without a runtime's "
+        "own optimizations"
+    )
+    return [_warning("convs_left_on_host", message)]
 
 
 def _check_storable(graph: graph_pb2.OriginGraph) -> None:

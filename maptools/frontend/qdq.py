@@ -6,7 +6,7 @@ import numpy as np
 
 from maptools.core.tensors import Array
 from maptools.frontend.examine import Examiner
-from maptools.frontend.operators import Names, attribute, operand
+from maptools.frontend.operators import Names, attribute, kind, operand
 from maptools.frontend.values import array_info, type_name
 from maptools.v1.graph_pb2 import DeclaredQuantization
 from maptools.v1.onnx_operator_pb2 import Operator
@@ -17,6 +17,11 @@ _INTEGER_TYPES = {
     **{f"uint{bits}": (bits, 0, 2**bits - 1) for bits in (2, 4, 8, 16)},
 }
 _FIRST_OPSET_WITH_CLIP_INPUTS = 11
+# The first output of these (every output of Split) holds only values of their first input.
+_PICK_VALUES = (
+    *("Split", "Slice", "MaxPool", "Identity"),
+    *("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose"),
+)
 
 
 def declared_by_weights(steps: Sequence[Operator], known: Examiner) -> list[DeclaredQuantization]:
@@ -35,6 +40,8 @@ def replace_pairs(
     pinned = {*outputs, *(name for op in operators for name in op.captures)}
     clipped: dict[str, str] = {}
     aliases: dict[str, str] = {}
+    # The range and the scale of each tensor whose values a pair has rounded.
+    grids: dict[str, list[float]] = {}
     result, declared = [], []
     for op in operators:
         if aliases:
@@ -43,6 +50,14 @@ def replace_pairs(
         declaration = _pair(quantize, op, known) if quantize else None
         if quantize is None or declaration is None:
             result.append(op)
+            if kind(op) in _PICK_VALUES and op.inputs[0] in grids:
+                picked = op.outputs if op.op_type == "Split" else op.outputs[:1]
+                grids.update(dict.fromkeys(picked, grids[op.inputs[0]]))
+            continue
+        bounds = _bounds(op, declaration.config, known)
+        grid = [*bounds.tolist(), *declaration.config.scales]
+        if grids.get(quantize.inputs[0]) == grid and op.outputs[0] not in pinned:
+            aliases[op.outputs[0]] = quantize.inputs[0]
         elif op.inputs[0] in clipped and op.outputs[0] not in pinned:
             # One Clip serves all the DequantizeLinears of a tensor, so it can still be fused.
             aliases[op.outputs[0]] = clipped[op.inputs[0]]
@@ -50,7 +65,8 @@ def replace_pairs(
             clipped.setdefault(op.inputs[0], op.outputs[0])
             clip = Operator(name=op.name, op_type="Clip", opset=opset, outputs=op.outputs)
             clip.inputs.append(quantize.inputs[0])
-            _add_bounds(clip, _bounds(op, declaration.config, known), known, names)
+            _add_bounds(clip, bounds, known, names)
+            grids[op.outputs[0]] = grid
             result.append(clip)
             declared.append(declaration)
     return result, declared

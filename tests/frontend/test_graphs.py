@@ -183,3 +183,22 @@ def test_a_pair_that_is_no_clip_stays(tmp_path, grid):
     model = Model()
     imported = check_import(save(model, tmp_path, pair(model, model.input([1, 2]), *grid)))
     assert (op_types(imported), imported.warnings) == (["QuantizeLinear", "DequantizeLinear"], [])
+
+
+@pytest.mark.parametrize(("scale", "clips"), [(0.5, 1), (0.25, 2)])
+def test_a_pair_on_values_that_lie_on_its_grid_is_dropped(tmp_path, scale, clips):
+    model = Model()
+    rounded = pair(model, model.input([1, 2]), np.float32(0.5), np.int8(0))
+    _, part = model.op("Split", rounded, outputs=2, axis=1)
+    y = model.op("Neg", pair(model, part, np.float32(scale), np.int8(0)))
+    imported = check_import(save(model, tmp_path, y), feeds={"x": np.float32([[1, 50]])})
+    assert op_types(imported).count("Clip") == clips
+
+
+def test_integer_convs_get_a_warning(tmp_path):
+    model = Model()
+    x = model.input([1, 1, 2, 2], data_type=TensorProto.UINT8)
+    y = model.op("ConvInteger", x, np.ones((1, 1, 1, 1), np.uint8))
+    (warning,) = import_model(save(model, tmp_path, y)).warnings
+    assert warning.code == "convs_left_on_host"
+    assert "ConvInteger" in warning.message
