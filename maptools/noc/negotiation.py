@@ -16,6 +16,9 @@ _WORTH_OF_PEAK = 0.002
 _ROUNDS = 30
 _REROUTES, _REROUTES_PER_NET = 2_000, 2
 _PATIENCE_OVER_LIMIT = 4
+# Prices grow with every round, and must stay finite.
+_MOST_ROUNDS = 1_000
+# Searches for each tree.
 _TRIES = 24
 _TRIES_IN_CONFLICT = 3
 _PEAK_ATTEMPTS = 4
@@ -129,7 +132,12 @@ class Negotiation:
         """Raise prices and reroute until nothing is overloaded or shared. Tell if that came."""
         traffic = self._traffic
         fewest, stalled, reroutes = math.inf, 0, 0
-        while troubled := traffic.raise_prices():
+        for _ in range(_MOST_ROUNDS):
+            troubled = traffic.raise_prices()
+            if not troubled:
+                traffic.forbid_trouble()
+                self._tighten(self._tries // 4)
+                return True
             stalled = 0 if len(troubled) < fewest else stalled + 1
             fewest = min(fewest, len(troubled))
             if stalled > self._rounds * patience or reroutes > self._budget * patience:
@@ -138,9 +146,7 @@ class Negotiation:
             reroutes += len(troubled)
             for index in troubled:
                 traffic.reroute(index, _TRIES_IN_CONFLICT)
-        traffic.forbid_trouble()
-        self._tighten(self._tries // 4)
-        return True
+        return False
 
     def _tighten(self, tries: int) -> None:
         self._progress("routing", self._step, _STEPS)

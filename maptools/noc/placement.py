@@ -59,11 +59,16 @@ def _choose_fabric(tiles: int, chip: Chip) -> Fabric:
     live = int(fabric.live.sum())
     if live < tiles:
         dead = fabric.cells - live
-        side = _square_side(tiles + dead)
+        width = height = _square_side(tiles)
+        if dead or chip.dead_links:
+            # The faults must stay on the mesh, so it can only grow.
+            width, height = fabric.width, fabric.height
+            while width * height < tiles + dead:
+                width, height = (width + 1, height) if width <= height else (width, height + 1)
         has = f"{live} live ones ({dead} dead)" if dead else str(live)
         raise FitError(
             f"the model needs {tiles} tiles, but the {fabric} mesh has {has}; "
-            f"a {side}x{side} mesh would do (--mesh {side}x{side}), or use a larger crossbar",
+            f"a {width}x{height} mesh would do (--mesh {width}x{height}), or a larger crossbar",
             "mesh",
         )
     return fabric
@@ -87,11 +92,15 @@ def _find_fault(netlist: Netlist, fabric: Fabric, cells: list[int]) -> str | Non
 def _anneal(
     netlist: Netlist, fabric: Fabric, room: Mask, work: float, seed: int, progress: Progress
 ) -> list[int]:
+    snake = _reverse_s(netlist, fabric, room)
+    if all(fabric.is_connected([snake[tile] for tile in group]) for group in netlist.groups()):
+        return snake  # It is at the bound, and the kernels need not be built.
+
     from maptools.noc.anneal import Annealer
     from maptools.noc.trial import pick_by_routing
 
     annealer = Annealer(netlist, fabric, room, work, seed, progress)
-    finalists = annealer.run(rival=_reverse_s(netlist, fabric, room))
+    finalists = annealer.run(rival=snake)
     if not finalists:
         raise FitError(
             f"found no way to keep every cluster connected between the faults of the {fabric} "

@@ -40,13 +40,15 @@ def test_reverse_s_names_the_cluster_that_a_fault_splits(fault):
 def test_a_small_mesh_is_refused_with_one_that_would_do():
     with pytest.raises(FitError, match=r"needs 10 tiles.*3x3 mesh has 9.*--mesh 4x4"):
         place(chain([1] * 10), chip_of("3x3"))
-    with pytest.raises(FitError, match=r"needs 9 tiles.*8 live.*--mesh 4x4"):
+    with pytest.raises(FitError, match=r"needs 9 tiles.*8 live.*--mesh 4x3"):
         place(chain([1] * 9), chip_of("3x3", dead_tiles=[[1, 1]]))
 
 
-@pytest.mark.parametrize("mesh", ["5x4", "20x1", "1x20", "2x10", "512x512"])
+@pytest.mark.parametrize("mesh", ["4x3", "12x1", "1x40", "2x6", "512x16"])
 def test_a_chain_reaches_its_bound_on_any_shape_of_mesh(mesh):
-    summary = mapped(chain([1] * 20), chip_of(mesh))
+    order = [0, *random.Random(0).sample(range(1, 12), 11)]
+    ctg = make_ctg([1] * 12, [(a, [b], 100) for a, b in itertools.pairwise(order)])
+    summary = mapped(ctg, chip_of(mesh))
     assert summary.hop_load == summary.hop_load_bound
 
 
