@@ -23,6 +23,8 @@ _POLISHING_SHARE = 0.05
 _LOAD_EXPONENT = 0.55
 # The first temperature is relative to the heavy tiles, and the last to the light ones.
 _HOT, _COLD = 0.85, 0.33
+# Up to this many tiles there are moves enough to melt the start and find a better overall shape.
+_MELT_UP_TO, _MELTING_HOT = 120, 1.4
 # A cluster's weight relative to its heaviest net, first and last. Low, so tiles can pass through.
 _LOOSE, _TIGHT = 0.6, 1.0
 # Larger clusters weigh more: once scattered, they take too long to gather.
@@ -61,7 +63,9 @@ class Schedule:
         self._loads: Floats = problem.loads / light
         self._weights: Floats = self._loads**_LOAD_EXPONENT
         self._stiffness = np.maximum(problem.sizes[: problem.clusters] / _SMALL_CLUSTER, 1) ** 1.5
-        self._hottest = _HOT * (heavy / light) ** _LOAD_EXPONENT
+        melt = tiles <= _MELT_UP_TO
+        self._molten_picks = _LIVELY_PICKS if melt else _MOLTEN_PICKS
+        self._hottest = (_MELTING_HOT if melt else _HOT) * (heavy / light) ** _LOAD_EXPONENT
 
     def cool(self, stage: float, replica: Replica) -> None:
         """Anneal with clusters that may split, at a price that rises while they stay so."""
@@ -69,7 +73,7 @@ class Schedule:
         clusters, split = weights[: self._problem.clusters], replica.cluster_excess > 0
         replica.urgency *= np.where(split & (clusters > _SETTING), _URGENCY_GROWTH, _URGENCY_DECAY)
         np.maximum(replica.urgency, 1, out=replica.urgency)
-        picks = np.where(clusters < _MOLTEN, _MOLTEN_PICKS, _LIVELY_PICKS)
+        picks = np.where(clusters < _MOLTEN, self._molten_picks, _LIVELY_PICKS)
         picks[(clusters > _FROZEN) & ~split] = _FROZEN_PICKS
         clusters *= self._stiffness * replica.urgency * _between(_LOOSE, _TIGHT, stage)
         replica.run(weights, self._tiles.repeat(picks[self._problem.cluster_of]), self.moves)
