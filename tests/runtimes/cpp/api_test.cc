@@ -160,7 +160,7 @@ void Budget(Folder vectors) {
   SoftwareChip small({/*bytes=*/100, /*operations=*/1 << 20}), slow({1 << 20, 100});
   ExpectError("bytes, over its budget", [&] { Runtime(artifact, small); });
   ExpectError("operations, over its budget", [&] { Runtime(artifact, slow); });
-  // One image takes 1,416 operations, and the frame has three.
+  // One image takes 1,440 operations, and the frame has three.
   SoftwareChip one_image({1 << 20, 2000});
   Runtime runtime(artifact, one_image);
   ExpectError("over its budget", [&] { runtime.Run(Noise(artifact.deployment().inputs())); });
