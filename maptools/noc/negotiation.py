@@ -55,12 +55,7 @@ class Negotiation:
     """Shortens the trees, then lowers the peak load, then takes away one channel at a time."""
 
     def __init__(
-        self,
-        nets: list[Net],
-        fabric: Fabric,
-        work: float,
-        seed: int,
-        progress: Progress,
+        self, nets: list[Net], fabric: Fabric, work: float, seed: int, progress: Progress
     ) -> None:
         self._traffic = Traffic(nets, fabric, seed)
         self._limit, self._progress = fabric.channel_limit, progress

@@ -59,7 +59,8 @@ class Problem:
                 memberships[tile].append(group)
         self.net_loads: Floats = np.array([max(net.load, 1) for net in netlist.nets], np.float64)
         heavy = self.net_loads >= _HEAVY_SHARE * max(self.net_loads, default=0.0)
-        straight_gap = np.concatenate([np.zeros(self.clusters), _STRAIGHT_GAP * heavy])
+        straight_gap = np.zeros(len(members))
+        straight_gap[self.clusters :] = _STRAIGHT_GAP * heavy
         self.groups = Groups(*_flatten(members), straight_gap, *_flatten(memberships))
         self.sizes = np.diff(self.groups.member_start)
         self.cluster_of = _ints(self.tiles)
@@ -113,12 +114,14 @@ class Replica:
         count_excess(self.problem.grid, self.problem.groups, self.placement, self._trees)
 
     def set_pricing(self, rough_up_to: int) -> None:
+        """Price groups up to this size by spanning trees from now on."""
         self._trees = self._trees._replace(rough_up_to=rough_up_to)
         self.load(self.cells)
 
     def copy_from(self, other: "Replica") -> None:
-        for mine, theirs in zip(self.placement, other.placement, strict=True):
-            mine[:] = theirs
+        self.cells[:] = other.cells
+        self.placement.tile_at[:] = other.placement.tile_at
+        self.placement.excess[:] = other.placement.excess
         self.urgency[:] = other.urgency
         self.fitness = other.fitness
 

@@ -11,6 +11,7 @@ _CLOSE = 1.1
 _MOST_NETS = 200
 # A cast and a gather into one tile take this many, so another layout would hardly need fewer.
 _FEW_CHANNELS = 2
+_TASK = "comparing layouts"
 
 
 def pick_by_routing(
@@ -29,13 +30,9 @@ def pick_by_routing(
 
     def report(task: str, done: int, total: int) -> None:
         # The trial's own steps are not news, but they are chances to cancel.
-        progress(
-            *(
-                ("comparing layouts", len(trials), len(close))
-                if task == "routing"
-                else (task, done, total)
-            )
-        )
+        if task == "routing":
+            task, done, total = _TASK, len(trials), len(close)
+        progress(task, done, total)
 
     trials: list[tuple[Plan, list[int]]] = []
     for waste, cells in close:
@@ -48,5 +45,5 @@ def pick_by_routing(
             and plan.channel_count <= min(_FEW_CHANNELS, fabric.channel_limit)
         ):
             break
-    progress("comparing layouts", len(close), len(close))
+    progress(_TASK, len(close), len(close))
     return min(trials, key=lambda trial: trial[0].rank(fabric.channel_limit))[1]
