@@ -265,6 +265,12 @@ SPELLINGS = [
     ("HardSigmoid", lambda m, x: m.op("Div", relu6(m, x), f32(6))),
     ("Gelu", lambda m, x: gelu(m, x, m.op("Erf", m.op("Div", x, f32(2**0.5))))),
     ("Gelu", lambda m, x: gelu(m, x, m.op("Tanh", cubic(m, x)))),
+    (
+        "HardSigmoid",
+        lambda m, x: m.op("Max", m.op("Min", m.op("Add", x, f32(0.5)), f32(1)), f32(0)),
+    ),
+    ("SiLU", lambda m, x: m.op("Mul", m.op("Identity", m.op("Sigmoid", x)), x)),
+    ("Relu", lambda m, x: m.op("Identity", m.op("Relu", x))),
     ("PRelu", lambda m, x: m.op("Max", m.op("Mul", x, f32(0.1)), x)),
     ("Clip", lambda m, x: m.op("Min", m.op("Relu", x), f32(0.7))),
 ]

@@ -95,6 +95,10 @@ def power(base: Formula, exponent: Formula) -> Formula:
 
 
 def maximum(first: Formula, second: Formula) -> Formula:
+    if second.function:
+        first, second = second, first
+    if first.function == "relu" and _constant(first.factor) == -1:
+        return clip(_plain(first.base - first.argument), second.number, _constant(first.base))
     lower, upper = sorted((first, second), key=lambda side: side.polynomial.degree())
     return lower + apply("relu", upper - lower)
 
@@ -161,7 +165,7 @@ def _candidates(formula: Formula) -> list[tuple[Activation, Formula]]:
     # Max(x, slope * x), in either order.
     for slope in ((*formula.base.coef, 0.0)[1], 1 + alpha):
         leaky = Activation(mode=operator_pb2.ACTIVATION_MODE_PRELU, slopes=[slope])
-        if slope < 1:
+        if slope < 1 and slope != 0:
             scaled = polynomial(0, slope)
             candidates += [(leaky, maximum(scaled, X)), (leaky, maximum(X, scaled))]
     return candidates

@@ -127,9 +127,10 @@ class Layer:
 
     def _can_scale(self, scale: Array) -> bool:
         """Whether the weights stay within float32."""
-        weights = self.weights.array
-        largest = max(float(weights.max()), -float(weights.min()))
-        return not largest * float(np.abs(scale).max()) > FLOAT32_MAX
+        weights, factor = self.weights.array, float(np.abs(scale).max())
+        return (
+            factor <= 1 or max(float(weights.max()), -float(weights.min())) * factor <= FLOAT32_MAX
+        )
 
     def take(self, step: ChannelStep, offset: int) -> None:
         part = slice(offset, offset + self.channels)

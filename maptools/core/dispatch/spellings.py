@@ -27,12 +27,14 @@ _FUNCTIONS: dict[str, Callable[..., Formula]] = {
     "Mul": operator.mul,
     "Div": operator.truediv,
     "Neg": operator.neg,
+    "Identity": lambda inner: inner,
+    "Relu": lambda inner: formulas.maximum(inner, formulas.polynomial(0)),
     "Reciprocal": lambda inner: formulas.polynomial(1) / inner,
     "Pow": formulas.power,
     "Max": formulas.maximum,
     "Min": formulas.minimum,
     "Sigmoid": formulas.sigmoid,
-    **{name: partial(formulas.apply, name.lower()) for name in ("Relu", "Tanh", "Erf", "Exp")},
+    **{name: partial(formulas.apply, name.lower()) for name in ("Tanh", "Erf", "Exp")},
 }
 _WITH_SETTINGS = ("Clip", "HardSigmoid")
 
