@@ -6,7 +6,7 @@ from operator import attrgetter
 from google.protobuf.message import Message
 
 from maptools.core.errors import OptionError
-from maptools.core.stages import STAGE_FIELDS, clear_from, has_stage
+from maptools.core.stages import STAGE_FIELDS, clear_from, has_stage, last_stage
 from maptools.v1.chip_pb2 import Chip
 from maptools.v1.mapping_pb2 import Mapping
 from maptools.v1.options_pb2 import CompileOptions, Stage
@@ -19,7 +19,6 @@ _CHIP_READERS = {
     Stage.STAGE_TILE: ("crossbar", "streams_per_tile"),
     Stage.STAGE_PLACE: ("mesh", "dead_tiles", "dead_links"),
     Stage.STAGE_ROUTE: ("virtual_channels", "dead_links"),
-    Stage.STAGE_ANALYZE: ("precision", "timing", "costs", "buffers"),
 }
 _QUANTIZED_CHIP_READERS = {
     Stage.STAGE_QUANTIZE: tuple(
@@ -57,7 +56,9 @@ def restart(mapping: Mapping, chip: Chip, options: CompileOptions, start_at: int
     outdated -= {stage for stage in _DIGEST_FIELDS if stage <= max(supplied, default=0)}
     outdated |= _changed(_METHODS, provenance.options, options)
     outdated |= {stage for stage in (start_at, edited and edited[-1] + 1) if stage}
-    first = min(outdated, default=max(STAGE_FIELDS) + 1)
+    # The analysis always runs again: it is quick, and nothing shows an edit of the stored chip's
+    # timing or costs. Stages that another tool cleared may have left their warnings behind.
+    first = min(*outdated, Stage.STAGE_ANALYZE, last_stage(mapping) + 1)
     if first == Stage.STAGE_IMPORT:
         raise OptionError("importing again, as for another --input-shape, needs the ONNX file")
     if first <= Stage.STAGE_QUANTIZE and mapping.HasField("quantization"):

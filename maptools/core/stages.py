@@ -28,13 +28,18 @@ def has_stage(mapping: Mapping, stage: Stage.ValueType) -> bool:
     return all(mapping.HasField(field) for field in STAGE_FIELDS[stage])
 
 
+def last_stage(mapping: Mapping) -> int:
+    return max((stage for stage in STAGE_FIELDS if has_stage(mapping, stage)), default=0)
+
+
 def require_stage(mapping: Mapping, stage: Stage.ValueType, purpose: str) -> None:
     """Refuse a mapping that lacks `stage`. `purpose` reads like "to run it"."""
-    if not has_stage(mapping, stage):
-        raise ArtifactError(
-            f"the artifact needs the {stage_name(stage)} stage {purpose}; "
-            "finish it with `maptools compile PARTIAL.pb -o OUT.pb`"
-        )
+    if has_stage(mapping, stage):
+        return
+    remedy = "finish it with `maptools compile PARTIAL.pb -o OUT.pb`"
+    if not has_stage(mapping, Stage.STAGE_IMPORT) or last_stage(mapping) > stage:
+        remedy = "it was stripped of that, so use the whole artifact or compile the model again"
+    raise ArtifactError(f"the artifact needs the {stage_name(stage)} stage {purpose}; {remedy}")
 
 
 def clear_from(mapping: Mapping, first: Stage.ValueType) -> None:
@@ -46,7 +51,8 @@ def clear_from(mapping: Mapping, first: Stage.ValueType) -> None:
     for tile in mapping.deployment.tiles:
         if first <= Stage.STAGE_CALIBRATE:
             tile.ClearField("adc_step")
-        tile.ClearField("buffers")
+        if first <= Stage.STAGE_ANALYZE:
+            tile.ClearField("buffers")
     earlier = [warning for warning in mapping.warnings if warning.stage < first]
     del mapping.warnings[:]
     mapping.warnings.extend(earlier)
