@@ -48,6 +48,8 @@ def compile(
     The keywords are the flags of `maptools compile`. `calibration` is arrays, their file, or a
     folder of images, which `images` says how to read.
     """
+    if calibration is not None and keywords.get("random_calibration") is None:
+        keywords["random_calibration"] = False  # replaces what a partial artifact stored
     return run_stages(source, compile_settings(**keywords), calibration, progress, images=images)
 
 
@@ -60,6 +62,12 @@ def run_stages(
     images: ImageOptions | None = None,
 ) -> Artifact:
     """`compile`, with its keywords as a message."""
+    if not isinstance(source, Artifact | str | PathLike):
+        raise OptionError(
+            f"expected an ONNX file's path or an Artifact, not {type(source).__name__}; "
+            "save a model with onnx.save first",
+            "source",
+        )
     if not isinstance(source, Artifact) and is_artifact_file(source):
         source = load(source)
     if isinstance(source, Artifact):
@@ -71,6 +79,8 @@ def run_stages(
     mapping = artifact.mapping
     stages = _stages_to_run(mapping, settings.stop_after, calibration is not None)
     runner = _Runner(artifact, source, calibration, images, progress, max_tiles)
+    if calibration is not None and mapping.HasField("quantization"):
+        runner.frames  # noqa: B018 - other data is refused, also if no stage is left to read it
     for stage in stages:
         progress(stage_name(stage), 0, 1)
         _STAGES[stage](runner)

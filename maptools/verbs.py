@@ -4,10 +4,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from maptools import sim
-from maptools.core import Artifact, load
+from maptools.core import Artifact
 from maptools.core.artifact import as_artifact
 from maptools.core.errors import ArtifactError, OptionError, VerificationError
-from maptools.core.files import StrPath
+from maptools.core.files import StrPath, check_output
 from maptools.core.npz import read_arrays
 from maptools.core.progress import Progress, silent
 from maptools.core.storage import TEXT_SUFFIXES
@@ -39,32 +39,31 @@ def verify(
     return comparison
 
 
-def inspect(path: StrPath) -> Summary:
+def inspect(artifact: Artifact | StrPath) -> Summary:
     """Return an artifact's stored figures, without reading a weights file beside it."""
-    return stored_summary(load(path, check_digest=False))
-
-
-def stored_summary(artifact: Artifact) -> Summary:
-    if not artifact.mapping.HasField("summary"):
+    opened = as_artifact(artifact, check_digest=False)
+    if not opened.mapping.HasField("summary"):
         raise ArtifactError("the artifact holds no summary; it was stripped for a runtime")
-    return artifact.summary
+    return opened.summary
 
 
-def convert(source: StrPath, target: StrPath) -> None:
+def convert(source: Artifact | StrPath, target: StrPath) -> None:
     """Write an artifact again as .pb, .json or .txtpb."""
     if Path(target).suffix.lower() not in (".pb", *TEXT_SUFFIXES):
         raise OptionError(f"cannot convert to {target}: its name must end in .pb, .json or .txtpb")
-    load(source).save(target)
+    as_artifact(source).save(target)
 
 
 def report(
     artifact: Artifact | StrPath, output: StrPath, part: str | None = None, title: str | None = None
 ) -> None:
     """Write a page (.html), a drawing (.svg, .dot) or a table (.csv) of a sound artifact."""
+    opened = as_artifact(artifact)
     if not isinstance(artifact, Artifact):
-        title, artifact = title or Path(artifact).stem, load(artifact)
-    check(artifact)
-    write_report(artifact.mapping, output, part, title or "Mapping")
+        check_output(output, artifact)
+        title = title or Path(artifact).stem
+    check(opened)
+    write_report(opened.mapping, output, part, title or "Mapping")
 
 
 class Demo(NamedTuple):
@@ -77,11 +76,12 @@ class Demo(NamedTuple):
 
 def demo(folder: StrPath, progress: Progress = silent) -> Demo:
     """Compile the digits model that ships with Maptools, check it, and save the results."""
+    artifact_path, report_path = Path(folder, "digits.pb"), Path(folder, "digits.html")
+    check_output(artifact_path)
     model, test = _DEMO_DATA / "digits.onnx", read_arrays(_DEMO_DATA / "test.npz")
     artifact = compile(model, xbar=_DEMO_CROSSBAR, progress=progress)
     comparison = verify(artifact, model, progress)
     evaluation = sim.evaluate(artifact, test["x"], test["y"], progress=progress)
-    artifact_path, report_path = Path(folder, "digits.pb"), Path(folder, "digits.html")
     artifact.save(artifact_path)
     report(artifact, report_path, title="digits")
     return Demo(artifact, comparison, evaluation, artifact_path, report_path)

@@ -2,6 +2,7 @@
 
 import importlib
 import io
+import os
 import signal
 import sys
 
@@ -59,5 +60,9 @@ def main() -> None:
         group(prog_name="maptools")
     except MaptoolsError as error:
         sys.exit(f"error: {printable(str(error), keep_lines=True)}")
+    except OSError as error:
+        # Most likely standard output, whose unwritten rest would fail again on exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        sys.exit(f"error: {printable(str(error))}")
     except MemoryError:
         sys.exit("error: out of memory")

@@ -7,7 +7,7 @@ import click
 from google.protobuf.descriptor import EnumDescriptor
 
 from maptools.core.enums import enum_words, parse_enum
-from maptools.core.errors import FileError, OptionError
+from maptools.core.errors import OptionError
 from maptools.core.settings import parse_sizes
 
 # A missing file is a refusal with our own message, not wrong usage.
@@ -61,10 +61,3 @@ input_shape_option = click.option(
     metavar="NAME=1x3x224x224",
     help="The shape of an input with dynamic sizes.",
 )
-
-
-def refuse_overwriting(output: Path, *inputs: Path | None) -> None:
-    """Refuse an output that is one of the command's own inputs."""
-    for source in inputs:
-        if source and output.exists() and source.exists() and output.samefile(source):
-            raise FileError(f"{output} is also an input; choose another name for the output")

@@ -5,12 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from maptools.cli.arguments import FILE, Sizes, Word, input_shape_option, refuse_overwriting
+from maptools.cli.arguments import FILE, Sizes, Word, input_shape_option
 from maptools.cli.data import image_options
 from maptools.cli.overview import print_overview
 from maptools.cli.remote import server_options
 from maptools.cli.terminal import print_warnings, show_progress
 from maptools.core.data import ImageOptions
+from maptools.core.errors import FileError
+from maptools.core.files import check_output, path_kind
 from maptools.core.storage import is_artifact_file
 from maptools.core.units import printable
 from maptools.pipeline import compile
@@ -60,12 +62,10 @@ def command(
     **keywords: Any,
 ) -> None:
     """Compile a model, or go on from a partial artifact, and verify the result."""
-    if not is_artifact_file(source):
-        refuse_overwriting(output, source)
+    _check_output(output, source, calibration, keywords["chip"])
     if calibration and calibration.lower() == "random":
         calibration, keywords["random_calibration"] = None, True
     elif calibration:
-        refuse_overwriting(output, Path(calibration))
         keywords["random_calibration"] = False
     if images != ImageOptions():
         if not calibration:
@@ -80,3 +80,17 @@ def command(
     print_warnings(artifact.mapping)
     print_overview(artifact.mapping)
     click.echo(printable(f"verified and saved {output}"))
+
+
+def _check_output(output: Path, source: Path, *others: str | None) -> None:
+    """Refuse now what saving would refuse after the work, or would destroy."""
+    check_output(output, *others)
+    if not is_artifact_file(source):
+        check_output(output, source)
+        # Listing a model's data files reads it whole, which replacing an artifact need not do.
+        if output.exists() and not is_artifact_file(output) and path_kind(source) == "file":
+            from maptools.frontend import external_data_files
+
+            check_output(output, *(source.parent / name for name in external_data_files(source)))
+    if output.suffix.lower() == ".onnx":
+        raise FileError(f"{output} would be an artifact, not an ONNX model; name it OUT.pb")

@@ -11,8 +11,10 @@ from maptools.cli.overview import print_overview
 from maptools.cli.terminal import as_json, print_table, print_warnings
 from maptools.core import LogicalTile, load, to_dict
 from maptools.core.lookup import find_tile
+from maptools.core.summary import is_stale
+from maptools.core.units import printable
 from maptools.v1.mapping_pb2 import Mapping
-from maptools.verbs import stored_summary
+from maptools.verbs import inspect
 
 
 @click.command()
@@ -26,8 +28,11 @@ def command(artifact: Path, in_json: bool, tile: tuple[int, ...] | None) -> None
     if tile:
         _print_tile(mapping, LogicalTile(*tile), in_json)
         return
-    summary = stored_summary(opened)
+    summary = inspect(opened)
     print_warnings(mapping)
+    if is_stale(mapping):
+        text = f"{artifact} was edited after its figures were stored; compile it to renew them"
+        click.echo(f"warning: {printable(text)}", err=True)
     if in_json:
         click.echo(json.dumps(as_json(summary), indent=2))
         return

@@ -4,12 +4,13 @@ from collections import Counter
 
 from maptools.cli.terminal import print_table
 from maptools.core.enums import enum_word
-from maptools.core.stages import STAGE_FIELDS, has_stage, stage_name
+from maptools.core.stages import STAGE_FIELDS, last_stage, stage_name
 from maptools.core.units import with_prefix
 from maptools.v1.mapping_pb2 import Mapping
 from maptools.v1.quant_pb2 import CALIBRATION_SOURCE_RANDOM, CalibrationMethod
 
 _MOST_HOST_TYPES = 6
+_MOST_LAYERS = 2
 
 
 def print_overview(mapping: Mapping) -> None:
@@ -22,10 +23,16 @@ def print_overview(mapping: Mapping) -> None:
         method = enum_word(CalibrationMethod.DESCRIPTOR, used.method)
         bits = f"{used.weight_bits}-bit weights, {used.activation_bits}-bit activations"
         rows.append(("integers", f"{bits} ({method} on {data})"))
-    last = max((stage for stage in STAGE_FIELDS if has_stage(mapping, stage)), default=0)
-    if last < max(STAGE_FIELDS):
+    if (last := last_stage(mapping)) < max(STAGE_FIELDS):
         rows.append(("last stage", stage_name(last)))
     print_table(rows)
+
+
+def _percent(share: float) -> str:
+    """Only all is 100.0%, and only nothing is 0.0%."""
+    if 0 < share < 0.001:
+        return "under 0.1%"
+    return "over 99.9%" if 0.999 < share < 1 else f"{share:.1%}"
 
 
 def _fit(mapping: Mapping) -> list[tuple[str, str]]:
@@ -35,7 +42,7 @@ def _fit(mapping: Mapping) -> list[tuple[str, str]]:
     tiles = f"{summary.tiles} of {crossbar.rows}x{crossbar.cols}"
     if mapping.HasField("layout"):
         tiles += f", on a {summary.mesh_width}x{summary.mesh_height} mesh"
-    return [("tiles", tiles), ("utilization", f"{summary.utilization:.1%} of their cells")]
+    return [("tiles", tiles), ("utilization", f"{_percent(summary.utilization)} of their cells")]
 
 
 def _against(load: int, bound: int) -> str:
@@ -64,7 +71,7 @@ def _split(mapping: Mapping) -> list[tuple[str, str]]:
         named.append(f"{others} others")
     segments = f"{summary.device_segments} segment{'s' * (summary.device_segments != 1)}"
     return [
-        ("on the device", f"{summary.device_conv_share:.1%} of Conv work, in {segments}"),
+        ("on the device", f"{_percent(summary.device_conv_share)} of Conv work, in {segments}"),
         ("on the host", ", ".join(named) or "nothing"),
         (
             "host bus",
@@ -84,9 +91,13 @@ def _analysis(mapping: Mapping) -> list[tuple[str, str]]:
     speed = f"{summary.frames_per_second:,.1f} frames/s, latency {latency}"
     if not analysis.simulated:
         speed = f"at most {analysis.bound_frames_per_second:,.1f} frames/s"
+    layers = [
+        op.name for op in mapping.device_graph.operators if op.id in analysis.bottleneck.layers
+    ]
+    names = ", ".join(layers) if len(layers) <= _MOST_LAYERS else f"{len(layers)} layers"
     rows = [
         ("speed", speed + scope),
-        ("bottleneck", analysis.bottleneck.description),
+        ("bottleneck", analysis.bottleneck.description + (f", for {names}" if names else "")),
         ("cost", f"about {energy} a frame and {summary.area_mm2:,.2f} mm2{scope}"),
     ]
     if analysis.simulated:

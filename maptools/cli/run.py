@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING
 
 import click
 
-from maptools.cli.arguments import FILE, refuse_overwriting
+from maptools.cli.arguments import FILE
 from maptools.cli.remote import server_options
 from maptools.cli.terminal import print_table, show_progress
 from maptools.core import Artifact, load
 from maptools.core.errors import DataError
+from maptools.core.files import check_output
 from maptools.core.npz import read_arrays, write_arrays
 from maptools.core.units import printable
 
@@ -69,7 +70,7 @@ def command(
     if trace and os.path.realpath(trace) == os.path.realpath(output):
         raise click.UsageError("--trace and --output name the same file")
     for target in filter(None, (output, trace)):
-        refuse_overwriting(target, path, source)
+        check_output(target, path, source)
     inputs, artifact = read_arrays(source), load_to_run(path)
     with show_progress() as progress:
         try:

@@ -46,7 +46,7 @@ def print_warnings(mapping: Mapping) -> None:
 @contextmanager
 def show_progress() -> Iterator[Progress]:
     """Yield a Progress that draws a bar on a terminal, and writes occasional lines elsewhere."""
-    display = _Bar() if sys.stderr.isatty() else _Log()
+    display = _Bar() if sys.stderr and sys.stderr.isatty() else _Log()
     try:
         yield display.show
     finally:

@@ -1,9 +1,11 @@
 """A Mapping together with its weights."""
 
+from os import PathLike
 from pathlib import Path
 from typing import Self
 
 from maptools.core import storage
+from maptools.core.errors import OptionError
 from maptools.core.files import StrPath
 from maptools.core.format import check_format
 from maptools.core.graphs import ACG, CTG, DeviceGraph, HostGraph, OriginGraph
@@ -111,6 +113,13 @@ def load(path: StrPath, check_digest: bool = True) -> Artifact:
     return Artifact(mapping, params)
 
 
-def as_artifact(source: Artifact | StrPath) -> Artifact:
+def as_artifact(source: Artifact | StrPath, check_digest: bool = True) -> Artifact:
     """Return an artifact as it is, or open its file."""
-    return source if isinstance(source, Artifact) else load(source)
+    if isinstance(source, Artifact):
+        return source
+    if not isinstance(source, str | PathLike):
+        raise OptionError(
+            f"expected an Artifact or its path, not {type(source).__name__}; "
+            "see Artifact.from_message and Artifact.from_bytes"
+        )
+    return load(source, check_digest)

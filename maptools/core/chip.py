@@ -10,10 +10,10 @@ from google.protobuf.message import Message
 from maptools.core import limits
 from maptools.core.enums import enum_words
 from maptools.core.errors import ChipError, OptionError, suggest
-from maptools.core.files import StrPath
+from maptools.core.files import StrPath, path_kind
 from maptools.core.geometry import MeshEdge, PhysicalTile
 from maptools.core.settings import fill_message, read_settings
-from maptools.v1.chip_pb2 import Chip
+from maptools.v1.chip_pb2 import Chip, Mesh
 from maptools.v1.operator_pb2 import ActivationMode
 
 ChipSource = Chip | StrPath | Mapping[str, Any]
@@ -58,6 +58,11 @@ def preset_names() -> list[str]:
 
 def load_chip(source: ChipSource = "default") -> Chip:
     """Return a whole, checked chip from a preset's name, a file, a dict or a partial message."""
+    return load_chip_on(source, None)
+
+
+def load_chip_on(source: ChipSource, mesh: Mesh | None) -> Chip:
+    """`load_chip`, with `mesh` in place of the chip's own before its faults are checked."""
     given = source if isinstance(source, Chip) else _read_chip(source)
     chip = _read_chip("default")
     if not given.name:
@@ -69,6 +74,8 @@ def load_chip(source: ChipSource = "default") -> Chip:
     if given.costs.adcs:
         chip.costs.ClearField("adcs")
     chip.MergeFrom(given)
+    if mesh is not None:
+        chip.mesh.CopyFrom(mesh)
     try:
         check_chip(chip)
     except ChipError as error:
@@ -96,7 +103,7 @@ def _read_chip(source: StrPath | Mapping[str, Any]) -> Chip:
 def _find(source: StrPath) -> StrPath:
     if isinstance(source, str) and source.lower() in preset_names():
         return _PRESETS / f"{source.lower()}.toml"
-    if not Path(source).suffix and not Path(source).exists():
+    if not Path(source).suffix and not path_kind(source):
         hint = suggest(str(source), preset_names())
         raise ChipError(f"{source} is neither a chip file nor a preset; {hint}", "chip")
     return source
@@ -129,7 +136,7 @@ def check_chip(chip: Chip) -> None:
 
 def _check_on_mesh(chip: Chip, tile: PhysicalTile, field: str) -> None:
     if not chip.HasField("mesh"):
-        raise ChipError(f'{field} needs a mesh; add one such as mesh = "16x16"', field)
+        raise ChipError(f'{field} needs a mesh; add mesh = "16x16" or give --mesh', field)
     if tile.x >= chip.mesh.width or tile.y >= chip.mesh.height:
         size = f"{chip.mesh.width}x{chip.mesh.height}"
         raise ChipError(f"{field}: {tile} is outside the {size} mesh (count from 0)", field)

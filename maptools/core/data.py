@@ -11,7 +11,7 @@ import numpy as np
 
 from maptools.core.errors import DataError, OptionError
 from maptools.core.feeds import Feeds, Frame, check_feeds
-from maptools.core.files import StrPath
+from maptools.core.files import StrPath, path_kind
 from maptools.core.limits import MAX_TENSOR_ELEMENTS, check_limit
 from maptools.core.npz import read_arrays
 from maptools.core.tensors import Array, numpy_dtype
@@ -49,7 +49,7 @@ def read_samples(
     all of those are numbers, or else its folder's rank by name.
     Without `inputs`, images are float32 and channels-first, and grey only if all of them are.
     """
-    if Path(path).is_dir():
+    if path_kind(path) == "folder":
         from maptools.core.images import read_images
 
         return read_images(Path(path), inputs, images.size, images.mean, images.std)

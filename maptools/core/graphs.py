@@ -73,7 +73,7 @@ class MessageGraph(Generic[M]):
         message = cls.message_type()
         try:
             parse_into(message)
-        except (DecodeError, json_format.ParseError) as error:
+        except (DecodeError, json_format.ParseError, TypeError) as error:
             raise ArtifactError(f"not a {cls.__name__}: {error}") from error
         return cls(message)
 
@@ -129,6 +129,12 @@ class OriginGraph(OperatorGraph[graph_pb2.OriginGraph]):
         from maptools.core.chip import load_chip
         from maptools.core.dispatch import dispatch
 
+        for constant in self.message.constants:
+            if constant.name not in self.params:
+                raise ArtifactError(
+                    f"the graph lacks the param {constant.name!r}; make it as "
+                    "OriginGraph(message, params), with the params of a float artifact"
+                )
         whole_chip = load_chip("default" if chip is None else chip)
         host, device, params = dispatch(self.message, self.params, whole_chip, fc_on_device)
         return HostGraph(host, params), DeviceGraph(device, params)

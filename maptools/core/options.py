@@ -4,12 +4,12 @@ import operator
 from collections.abc import Mapping, Sequence
 from typing import Any, TypedDict, Unpack
 
-from maptools.core.chip import ChipSource, load_chip
+from maptools.core.chip import ChipSource, load_chip, load_chip_on
 from maptools.core.enums import DLEMethod, DREMethod, NNModelArch, enum_words
 from maptools.core.errors import OptionError, suggest
 from maptools.core.settings import fill_message, parse_sizes
 from maptools.v1 import noc_pb2, options_pb2, quant_pb2
-from maptools.v1.chip_pb2 import Chip
+from maptools.v1.chip_pb2 import Chip, Mesh
 from maptools.v1.options_pb2 import CompileOptions, CompileSettings
 
 Sizes = str | Sequence[int]
@@ -51,9 +51,11 @@ def compile_settings(**keywords: Unpack[CompileKeywords]) -> CompileSettings:
     """Check the keywords, and return them as a message."""
     settings = CompileSettings()
     given: dict[str, Any] = {key: value for key, value in keywords.items() if value is not None}
-    if "chip" in given:
-        settings.chip.CopyFrom(load_chip(given.pop("chip")))
-    for name, sizes in sorted(given.pop("input_shapes", {}).items()):
+    chip, shapes = given.pop("chip", None), given.pop("input_shapes", {})
+    if not isinstance(shapes, Mapping):
+        message = f"input_shapes: expected sizes by input name, not {shapes!r}"
+        raise OptionError(message, "input_shapes")
+    for name, sizes in sorted(shapes.items()):
         shape = parse_sizes(sizes, "input_shapes") if isinstance(sizes, str) else _plain(sizes)
         entry = {"name": name, "sizes": shape}
         fill_message(settings.options.input_shapes.add(), entry, "input_shapes")
@@ -64,7 +66,13 @@ def compile_settings(**keywords: Unpack[CompileKeywords]) -> CompileSettings:
         field = _FIELD_OF_KEYWORD.get(keyword, keyword)
         is_option = field in CompileOptions.DESCRIPTOR.fields_by_name
         fill_message(settings.options if is_option else settings, {field: _plain(value)})
+    if chip is not None:
+        settings.chip.CopyFrom(load_chip_on(chip, _mesh(settings)))
     return settings
+
+
+def _mesh(settings: CompileSettings) -> Mesh | None:
+    return settings.mesh if settings.HasField("mesh") else None
 
 
 def _plain(value: Any) -> Any:
@@ -78,11 +86,10 @@ def _plain(value: Any) -> Any:
 
 def resolve_chip(settings: CompileSettings, stored: Chip | None = None) -> Chip:
     """Return the whole chip that `settings` ask for."""
-    chip = load_chip(settings.chip if settings.HasField("chip") else stored or "default")
+    source = settings.chip if settings.HasField("chip") else stored or "default"
+    chip = load_chip_on(source, _mesh(settings))
     if settings.HasField("crossbar"):
         chip.crossbar.CopyFrom(settings.crossbar)
-    if settings.HasField("mesh"):
-        chip.mesh.CopyFrom(settings.mesh)
     if settings.HasField("streams_per_tile"):
         chip.streams_per_tile = settings.streams_per_tile
     return load_chip(chip)

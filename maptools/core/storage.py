@@ -1,7 +1,9 @@
 """Artifact files: binary, JSON and text, with the weights inside or in a file beside them."""
 
+import json
 import mmap
 import re
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +11,7 @@ from google.protobuf import json_format, text_format
 from google.protobuf.message import DecodeError
 
 from maptools.core.errors import ArtifactError, MaptoolsError
-from maptools.core.files import StrPath, atomic_write, read_bytes
+from maptools.core.files import StrPath, atomic_write, path_kind, read_bytes
 from maptools.core.format import check_format
 from maptools.core.params import ModelParams
 from maptools.core.tensors import Array
@@ -25,11 +27,11 @@ def is_artifact_file(path: StrPath) -> bool:
     """Tell an artifact from an ONNX model, which may also be named .pb, by how it starts."""
     if Path(path).suffix.lower() in TEXT_SUFFIXES:
         return True
-    try:
-        with Path(path).open("rb") as file:
+    first = b""
+    # A pipe would lose what is read here.
+    if path_kind(path) == "file":
+        with suppress(OSError), Path(path).open("rb") as file:
             first = file.read(1)
-    except (OSError, ValueError):
-        first = b""
     # Field 1 is a message in a Mapping, and a number in an ONNX model.
     by_content = {b"\x0a": Path(path).suffix.lower() != ".onnx", b"\x08": False}
     return by_content.get(first, Path(path).suffix.lower() == ".pb")
@@ -54,9 +56,9 @@ def decode(data: bytes, suffix: str = ".pb") -> Mapping:
     mapping = Mapping()
     try:
         if suffix == ".json":
-            json_format.Parse(data.decode("utf-8-sig"), mapping)
+            json_format.Parse(data.decode(json.detect_encoding(data)), mapping)
         elif suffix == ".txtpb":
-            text_format.Parse(data.decode("utf-8-sig"), mapping)
+            text_format.Parse(data.decode(json.detect_encoding(data)), mapping)
         else:
             mapping.ParseFromString(data)
     except DecodeError as error:

@@ -3,10 +3,13 @@
 import math
 from collections import Counter
 
+from maptools.core.limits import MAX_TENSOR_RANK
 from maptools.core.tensors import static_shape
 from maptools.v1.ctg_pb2 import CONNECTION_KIND_MERGE
+from maptools.v1.graph_pb2 import OriginGraph
 from maptools.v1.mapping_pb2 import Mapping
 from maptools.v1.summary_pb2 import Summary
+from maptools.v1.tensor_pb2 import TensorInfo
 
 _FROM_ANALYSIS = (
     "frames_per_second",
@@ -30,6 +33,26 @@ def summarize(mapping: Mapping) -> Summary:
     for name in _FROM_ANALYSIS:
         setattr(summary, name, getattr(mapping.analysis, name))
     return summary
+
+
+def is_stale(mapping: Mapping) -> bool:
+    """Say if the stored Summary no longer follows from the stages. A stripped one cannot tell."""
+    if not mapping.HasField("origin_graph"):
+        return False
+    if any(len(info.shape.sizes) > MAX_TENSOR_RANK for info in _tensors(mapping.origin_graph)):
+        return True
+    try:
+        fresh = summarize(mapping)
+    except (IndexError, ValueError):  # the mapping is not verified
+        return True
+    return not all(
+        math.isclose(getattr(fresh, name), getattr(mapping.summary, name), rel_tol=1e-12)
+        for name in Summary.DESCRIPTOR.fields_by_name
+    )
+
+
+def _tensors(origin: OriginGraph) -> tuple[TensorInfo, ...]:
+    return (*origin.inputs, *origin.tensors, *origin.constants)
 
 
 def _utilization(mapping: Mapping) -> float:
@@ -65,10 +88,7 @@ def _count_dispatch(mapping: Mapping, summary: Summary) -> None:
 def _conv_work(mapping: Mapping) -> dict[int, int]:
     """Return the multiply-adds of each Conv and ConvTranspose; 1 where a shape is unknown."""
     origin = mapping.origin_graph
-    shapes = {
-        info.name: static_shape(info)
-        for info in (*origin.inputs, *origin.tensors, *origin.constants)
-    }
+    shapes = {info.name: static_shape(info) for info in _tensors(origin)}
     work = {}
     for op in origin.operators:
         if op.op_type in ("Conv", "ConvTranspose") and not op.domain:

@@ -8,14 +8,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from maptools.core.chip import load_chip, preset_names
+from maptools.core.chip import load_chip_on, preset_names
 from maptools.core.enums import enum_word, squeeze
-from maptools.core.errors import ChipError, OptionError, suggest
+from maptools.core.errors import OptionError, suggest
 from maptools.core.files import StrPath
-from maptools.core.limits import MAX_SWEEP_POINTS, check_limit
+from maptools.core.limits import MAX_MESH_SIDE, MAX_SWEEP_POINTS, check_limit
 from maptools.core.options import compile_settings
 from maptools.core.settings import fill_message, read_settings
-from maptools.v1.chip_pb2 import Chip
+from maptools.v1.chip_pb2 import Chip, Mesh
 from maptools.v1.options_pb2 import CompileSettings
 
 # Keywords of `compile` that a sweep can vary, in the order of their columns.
@@ -40,10 +40,14 @@ class Plan:
         for values in itertools.product(*self.axes.values()):
             yield dict(zip(self.axes, values, strict=True))
 
+    def chip(self, name: str) -> Chip:
+        # Where points have a mesh of their own, it is they that check the chip's faults.
+        largest = Mesh(width=MAX_MESH_SIDE, height=MAX_MESH_SIDE)
+        return load_chip_on(self.paths.get(name, name), largest if "mesh" in self.axes else None)
+
     def settings(self, point: Mapping[str, Any]) -> CompileSettings:
         keywords = {key: point.get(key) for key in (*AXES, "seed")}
-        source = point.get("chip", "default")
-        chip = load_chip(self.paths.get(source, source))
+        chip = self.chip(point.get("chip", "default"))
         for key, value in point.items():
             if key not in (*keywords, "model"):
                 fill_message(chip, _nested(key, value))
@@ -75,14 +79,16 @@ def make_plan(file: StrPath | None, given: Mapping[str, Any]) -> Plan:
     for keys, folder, label in (*sources, (given, Path(), "")):
         try:
             part = _checked(keys, folder, plan)
-        except (OptionError, ChipError) as error:
-            raise type(error)(f"{label}{error}", error.field) from error
+        except OptionError as error:
+            raise OptionError(f"{label}{error}", error.field) from error
         chip_fields |= part.pop("set", {})
         table |= part
     if "models" not in table:
         raise OptionError("a sweep needs at least one model", "models")
     plan.axes = {"model": table["models"], **{key: table[key] for key in AXES if key in table}}
     plan.axes |= {**chip_fields, "seed": table.get("seed", [0])}
+    for chip in table.get("chip", []):
+        plan.chip(chip)
     plan.input_shapes, plan.analog = table.get("input_shapes", {}), table.get("analog", False)
     plan.calibration, plan.data = table.get("calibration", ""), table.get("data", "")
     if ("quantize" in table) != bool(plan.calibration):
@@ -115,8 +121,6 @@ def _checked(keys: Mapping[str, Any], folder: Path, plan: Plan) -> dict[str, Any
             table[key] = [_file(key, item, folder, plan) for item in _values(key, value)]
         else:
             table[key] = [_checked_value(key, item) for item in _values(key, value)]
-    for chip in table.get("chip", []):
-        load_chip(plan.paths.get(chip, chip))
     return table
 
 

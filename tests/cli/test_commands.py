@@ -1,6 +1,7 @@
 import json
 import os
 import pty
+import shutil
 import subprocess
 import termios
 
@@ -156,3 +157,70 @@ def test_demo(tmp_path):
     for name in ("digits.pb", "digits.html"):
         assert f"maptools-demo/{name}" in shown
         assert (tmp_path / "maptools-demo" / name).stat().st_size
+
+
+@pytest.mark.parametrize(
+    ("output", "said"),
+    [
+        ("chip.json", "also an input"),
+        ("external_data.onnx.data", "also an input"),
+        ("other.onnx", "not an ONNX model"),
+        ("chip.json/out.pb", "not a folder"),
+        ("x" * 300, "too long"),
+    ],
+    ids=["chip", "weights", "a model", "under a file", "long"],
+)
+def test_a_bad_output_is_refused_before_the_work(tmp_path, output, said):
+    for name in ("external_data.onnx", "external_data.onnx.data"):
+        shutil.copy(EDGE / name, tmp_path)
+    shutil.copy(MODEL, tmp_path / "other.onnx")
+    # Compiling would be refused too, in other words.
+    (tmp_path / "chip.json").write_text('{"mesh": "1x1", "crossbar": "4x1"}')
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    words = ["compile", "external_data.onnx", "--chip", "chip.json", "-o", output]
+    assert said in maptools(*words, cwd=tmp_path, status=1).stderr
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_a_trace_that_cannot_be_written_leaves_the_output(artifact, tmp_path):
+    np.savez(tmp_path / "in.npz", **reference(MODEL)[0])
+    (tmp_path / "out.npz").write_bytes(b"earlier")
+    maptools(
+        "run", artifact, "-i", "in.npz", "-o", "out.npz", "--trace", ".", cwd=tmp_path, status=1
+    )
+    assert (tmp_path / "out.npz").read_bytes() == b"earlier"
+
+
+def test_a_model_may_come_through_a_pipe(tmp_path):
+    words = [BIN / "maptools", "compile", "/dev/stdin", "-o", tmp_path / "a.pb"]
+    subprocess.run([*words, "--stop-after", "import"], input=MODEL.read_bytes(), check=True)
+    assert library.load(tmp_path / "a.pb") == library.compile(MODEL, stop_after="import")
+
+
+def test_a_device_is_not_read():
+    assert "a device" in maptools("verify", "/dev/zero", status=1).stderr
+
+
+def test_a_full_or_closed_stream_gives_no_traceback(artifact):
+    def shell(line):
+        words = ["sh", "-c", f'"$0" {line}', BIN / "maptools", artifact]
+        return subprocess.run(words, capture_output=True, text=True, check=False)
+
+    full = shell('inspect "$1" >/dev/full')
+    assert (full.returncode, full.stderr) == (1, "error: [Errno 28] No space left on device\n")
+    assert "is sound" in shell('verify "$1" 2>&-').stdout
+
+
+def test_inspect_warns_of_a_summary_that_an_edit_outdated(artifact, tmp_path):
+    assert not maptools("inspect", artifact).stderr
+    edited = library.load(artifact)
+    assert library.inspect(edited) == library.inspect(artifact)
+    edited.mapping.layout.mesh.width += 1
+    edited.save(tmp_path / "a.pb")
+    assert "was edited" in maptools("inspect", tmp_path / "a.pb", "--json").stderr
+
+
+def test_a_text_artifact_may_be_utf16(artifact, tmp_path):
+    library.convert(library.load(artifact), tmp_path / "a.json")
+    (tmp_path / "a.json").write_text((tmp_path / "a.json").read_text(), "utf-16")
+    assert library.load(tmp_path / "a.json") == library.load(artifact)

@@ -2,11 +2,19 @@
 
 import shutil
 
+import onnx
 import pytest
 
 import maptools
-from maptools.core import DLEMethod, DREMethod, NNModelArch
-from maptools.core.errors import DataError, FitError, OptionError, VerificationError
+from maptools.core import DLEMethod, DREMethod, NNModelArch, OriginGraph
+from maptools.core.errors import (
+    ArtifactError,
+    ChipError,
+    DataError,
+    FitError,
+    OptionError,
+    VerificationError,
+)
 from maptools.core.stages import STAGE_FIELDS, stage_name
 from maptools.v1.options_pb2 import STAGE_PLACE, STAGE_ROUTE
 from tests.networks import DIGITS
@@ -140,3 +148,63 @@ def test_calibration_data_is_given_again_and_checked():
 def test_a_wrong_option_is_refused(options, said):
     with pytest.raises(OptionError, match=said):
         maptools.compile(MODEL, **options)
+
+
+def test_an_edit_of_the_stored_chips_costs_reaches_the_figures(whole):
+    edited = whole.copy()
+    edited.mapping.chip.timing.array_read_seconds *= 2
+    slower = maptools.compile(edited).summary.frames_per_second
+    assert slower == pytest.approx(whole.summary.frames_per_second / 2)
+
+
+def test_a_cleared_stage_does_not_warn_twice():
+    warned = compile_digits(chip={"precision": {"adc_bits": 12}})
+    assert len(warned.mapping.warnings) == 1
+    edited = warned.copy()
+    for field in ("deployment", "analysis"):
+        edited.mapping.ClearField(field)
+    assert maptools.compile(edited) == warned
+
+
+def test_other_data_is_refused_though_no_stage_would_read_it():
+    done = compile_digits(quantize=8, calibration=DIGITS / "calibration.npz")
+    assert maptools.compile(done) == done
+    assert maptools.compile(done, calibration=DIGITS / "calibration.npz") == done
+    with pytest.raises(DataError, match="not the data"):
+        maptools.compile(done, calibration=DIGITS / "test.npz")
+
+
+def test_data_replaces_a_stored_wish_for_random_data():
+    data = DIGITS / "calibration.npz"
+    partial = compile_digits(quantize=8, random_calibration=True, stop_after="dispatch")
+    assert maptools.compile(partial, calibration=data) == compile_digits(
+        quantize=8, calibration=data
+    )
+
+
+def test_a_stripped_artifact_is_not_told_to_finish_itself(whole):
+    stripped = whole.copy()
+    stripped.mapping.ClearField("origin_graph")
+    with pytest.raises(ArtifactError, match="stripped"):
+        maptools.compile(stripped)
+
+
+def test_the_mesh_flag_may_give_the_mesh_for_a_chips_faults():
+    done = compile_digits(chip={"dead_tiles": [[1, 1]]}, mesh="4x4")
+    assert done == compile_digits(chip={"dead_tiles": [[1, 1]], "mesh": "4x4"})
+    with pytest.raises(ChipError, match="outside the 4x4 mesh"):
+        compile_digits(chip={"dead_tiles": [[4, 1]]}, mesh="4x4")
+
+
+def test_an_argument_of_the_wrong_kind_is_refused(whole):
+    with pytest.raises(OptionError, match=r"onnx\.save"):
+        maptools.compile(onnx.load(MODEL))
+    with pytest.raises(OptionError, match="input_shapes"):
+        maptools.compile(MODEL, input_shapes=[1, 1, 16, 16])
+    with pytest.raises(OptionError, match="from_message"):
+        maptools.verify(whole.to_message())
+
+
+def test_a_graph_without_its_weights_is_not_dispatched(whole):
+    with pytest.raises(ArtifactError, match="lacks the param"):
+        OriginGraph.from_bytes(whole.origin_graph.to_bytes()).dispatch()
