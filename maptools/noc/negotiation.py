@@ -14,7 +14,7 @@ _WORTH_OF_CHANNEL = 0.01
 _WORTH_OF_PEAK = 0.002
 # At normal effort: a goal is given up after this many rounds without progress, or reroutes.
 _ROUNDS = 30
-_REROUTES, _REROUTES_PER_NET = 2_000, 2
+_REROUTES, _REROUTES_PER_NET = 2_000, 4
 _PATIENCE_OVER_LIMIT = 4
 # Prices grow with every round, and must stay finite.
 _MOST_ROUNDS = 1_000

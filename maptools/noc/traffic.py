@@ -11,7 +11,9 @@ from maptools.noc.fabric import Fabric, Ints, Mask
 from maptools.noc.netlist import Net
 from maptools.noc.tree_search import Prices, improve_tree, new_search
 
-_PRICE_GROWTH = 1.5
+# Each round, prices grow where there is trouble, and a little everywhere. Without the latter, a
+# conflict wanders among cheap links and channels and never becomes worth a detour.
+_PRICE_GROWTH, _INFLATION = 1.5, 1.15
 # How many channels a net in conflict searches on, besides its own.
 _OTHER_CHANNELS = 2
 
@@ -110,6 +112,8 @@ class Traffic:
     def raise_prices(self) -> list[int]:
         """Make what is overloaded or shared dearer. Return the nets on it, lightest first."""
         troubled: Mask = np.zeros(self._resources, np.bool_)
+        self._overload *= _INFLATION
+        self._tolls *= _INFLATION
         overloaded = np.flatnonzero(self.link_loads > self.capacity)
         self._overload[overloaded] *= _PRICE_GROWTH
         troubled[overloaded] = True
