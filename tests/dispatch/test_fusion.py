@@ -235,6 +235,28 @@ def test_channels_last_wrappers_cost_nothing(split):
     assert split(channels_last, (1, 6, 8, 4))[:2] == (["Id", "Conv-Bias-Act"], [])
 
 
+ONES, ZEROS, LARGEST = np.ones(4, np.float32), np.zeros(4, np.float32), np.finfo(np.float32).max
+NO_EFFECT = [
+    lambda m, x: m.op("BatchNormalization", x, ONES, ZEROS, ZEROS, ONES, epsilon=0.0),
+    lambda m, x: m.op("Clip", x, -LARGEST, LARGEST),
+    lambda m, x: m.op("Clip", x),
+    lambda m, x: m.op("Max", -LARGEST, x),
+    lambda m, x: m.op("Sum", x, f32(1), f32(-1)),
+    lambda m, x: m.op("Mul", x, f32(1)),
+    lambda m, x: m.op(
+        "AveragePool",
+        m.op("Pad", x, ints(0, 0, 0, 0, 0, 0, 1, 0)),
+        kernel_shape=[1, 1],
+        strides=[2, 1],
+    ),
+]
+
+
+@pytest.mark.parametrize("step", NO_EFFECT)
+def test_a_step_without_effect_compiles_and_verifies(split, step):
+    assert split(lambda m, x: step(m, conv(m, x)), (1, 4, 1, 8))[1] == []
+
+
 def test_a_grey_image_is_reshaped_to_channels_first_for_nothing(split):
     def build(m, x):
         return conv(m, m.op("Reshape", m.op("Mul", x, f32(0.3)), ints(-1, 1, 6, 8)), 1)

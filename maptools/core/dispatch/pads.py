@@ -122,7 +122,7 @@ def _absorb(pad: Pad, reader: Step | None, least: float) -> Step:
         is_max = pool.mode == POOL_MODE_MAX
         # A maximum ignores pads that nothing is below, and an average counts zeros.
         if pad.value <= least if is_max else pad.value == 0:
-            return pool_step(
+            merged = pool_step(
                 pad.inputs[0],
                 reader.outputs[0],
                 is_max,
@@ -131,4 +131,7 @@ def _absorb(pad: Pad, reader: Step | None, least: float) -> Step:
                 (outer + pads_of(pool.pads)).tolist(),
                 (outer + pads_of(pool.counted_pads)).tolist(),
             )
+            # A pool that skips just the padding leaves no layer to answer for the two.
+            if isinstance(merged, Pool):
+                return merged
     raise Declined

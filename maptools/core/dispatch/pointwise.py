@@ -20,7 +20,8 @@ def _affine(node: Node, source: Value, scale: Array | float, shift: Array | floa
     if not (np.abs([scale, shift]) <= FLOAT32_MAX).all():
         raise Declined("its constants are not finite")
     result = node.output(source.form)
-    if (scale == 1).all() and not shift.any():
+    # Constants that only cancel each other still make a step, so that a layer answers for it.
+    if (scale == 1).all() and not shift.any() and len(node.op.inputs) <= 2:
         return View([source], [result], [(0, source.form.channels)])
     return Affine([source], [result], scale, shift)
 
@@ -111,8 +112,6 @@ def act_step(model: Model, source: Value, output: str, config: Activation) -> St
     result = model.value(output, source.form)
     if model.shape(output) != model.shape(source.name):
         raise Declined("it broadcasts its input to another shape")
-    if clip_bounds(config) == (-math.inf, math.inf):
-        return View([source], [result], [(0, source.form.channels)])
     if config.mode not in model.chip.activations.modes:
         raise Declined(f"the chip does not list {ACTIVATION_NAMES[config.mode]}")
     if not np.isfinite([*config.slopes, config.alpha, config.beta, config.min, config.max]).all():
@@ -172,8 +171,14 @@ def clip_limits(node: Node) -> tuple[float, float]:
     return min(low, high), high
 
 
+def _limit(node: Node, source: Value, bounds: tuple[float, float]) -> Step:
+    if bounds == (-math.inf, math.inf) and node.output_shape == node.model.shape(source.name):
+        return View([source], [node.output(source.form)], [(0, source.form.channels)])
+    return act_step(node.model, source, node.op.outputs[0], clip_config(*bounds))
+
+
 def clip(node: Node) -> Step:
-    return act_step(node.model, node.input(), node.op.outputs[0], clip_config(*clip_limits(node)))
+    return _limit(node, node.input(), clip_limits(node))
 
 
 def extremum(node: Node) -> Step:
@@ -184,5 +189,4 @@ def extremum(node: Node) -> Step:
         raise Declined("tiles compare only with one number")
     limit = float(limits[0].item())
     bounds = (limit, math.inf) if node.op.op_type == "Max" else (-math.inf, limit)
-    source = node.model.value(node.op.inputs[varying[0]])
-    return act_step(node.model, source, node.op.outputs[0], clip_config(*bounds))
+    return _limit(node, node.model.value(node.op.inputs[varying[0]]), bounds)

@@ -54,6 +54,7 @@ def resize(node: Node) -> Step:
             raise Declined(f"{transform} with {rounding} is not plain pixel repetition")
     result = node.output_with(axes)
     if before == after:
+        node.array(1, "region")  # declines one that varies
         return View([source], [result], [(0, source.form.channels)])
     return Resize([source], [result], (factors.get("h", 1), factors.get("w", 1)))
 
