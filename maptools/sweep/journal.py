@@ -2,21 +2,26 @@
 
 import contextlib
 import json
+import math
 from pathlib import Path
 
 from maptools.core.errors import FileError
 from maptools.sweep.point import Outcome
+from maptools.v1.summary_pb2 import Summary
+
+_FIGURES = Summary.DESCRIPTOR.fields_by_name
 
 
 def read_journal(path: Path) -> dict[str, Outcome]:
-    """Return the outcomes by key. A line that a kill cut short is left out, and so runs again."""
+    """Return the outcomes by key. A line that is cut short or damaged runs again."""
     outcomes = {}
     with contextlib.suppress(OSError):
         for line in path.read_bytes().splitlines():
             with contextlib.suppress(ValueError, KeyError, TypeError):
                 entry = json.loads(line)
                 figures, reason = dict(entry["figures"]), str(entry["reason"])
-                outcomes[entry["key"]] = Outcome(figures=figures, reason=reason, final=True)
+                if reason or all(math.isfinite(figures[name]) for name in _FIGURES):
+                    outcomes[entry["key"]] = Outcome(figures=figures, reason=reason, final=True)
     return outcomes
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import signal
 import sys
 from pathlib import Path
 from typing import Any, TypedDict
@@ -79,5 +80,7 @@ def _figures(task: Task) -> dict[str, Any]:
 
 def serve() -> None:
     """Answer each line of standard input, a task, with a line that holds its outcome."""
+    if hasattr(signal, "SIGPIPE"):
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # end quietly if the sweep was killed
     for line in sys.stdin:
         print(json.dumps(run_task(json.loads(line))), flush=True)

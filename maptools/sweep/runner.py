@@ -11,7 +11,7 @@ from google.protobuf import json_format
 
 from maptools.core.csv_files import write_csv
 from maptools.core.errors import MaptoolsError, OptionError
-from maptools.core.files import StrPath
+from maptools.core.files import StrPath, check_output
 from maptools.core.progress import Progress, silent
 from maptools.sweep.journal import append_to_journal, read_journal
 from maptools.sweep.plan import Plan, make_plan
@@ -40,11 +40,14 @@ def sweep(
     table = Path(output)
     if table.suffix.lower() != ".csv":
         raise OptionError(f"a sweep's output is a .csv file, not {output}", "output")
+    if jobs is not None and jobs < 1:
+        raise OptionError(f"jobs must be 1 or more, not {jobs}", "jobs")
     plan, journal = make_plan(file, keys), table.with_suffix(".jsonl")
+    for path in (table, journal, table.with_suffix(".svg")):
+        check_output(path, file, *plan.paths.values())
     outcomes = read_journal(journal)
     points, tasks = _tasks(plan, outcomes)
     pending = {key: task for key, task in tasks.items() if key not in outcomes}
-    # An output that cannot be written is refused before the work, not after it.
     _write_table(table, plan, points, outcomes)
     try:
         progress("sweep", len(tasks) - len(pending), len(tasks))

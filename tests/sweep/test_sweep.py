@@ -151,6 +151,7 @@ def test_a_sweep_file_as_people_save_it(tmp_path):
         ({"route": ["xy", "yx"]}, "unknown value 'yx'"),
         ({"set": {"precision.adc_bit": [4]}}, "did you mean 'adc_bits'"),
         ({"seed": []}, "empty"),
+        ({"jobs": -1}, "1 or more"),
         ({"quantize": 8}, "go together"),
         ({"chip": "basik"}, "basic"),
         ({"seed": range(400), "set": {"virtual_channels": range(1, 400)}}, "over the limit"),
@@ -160,3 +161,18 @@ def test_a_slip_is_refused_before_any_work(tmp_path, keys, said):
     with pytest.raises((OptionError, ChipError, LimitError), match=said):
         maptools.sweep(tmp_path / "out.csv", models=MODEL, **keys)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_damaged_line_of_the_journal_runs_again(local, tmp_path):
+    lines = local.with_suffix(".jsonl").read_text()
+    (tmp_path / "out.jsonl").write_text(lines.replace('"area_mm2"', '"area"', 1))
+    maptools.sweep(tmp_path / "out.csv", jobs=1, **KEYS)
+    assert (tmp_path / "out.csv").read_bytes() == local.read_bytes()
+
+
+def test_a_points_mesh_holds_the_faults_of_a_chip_without_one(tmp_path):
+    (tmp_path / "chip.toml").write_text("dead_tiles = [[3, 3]]")
+    keys = {"models": MODEL, "chip": tmp_path / "chip.toml", "place": "reverse-s", "route": "xy"}
+    small, large = maptools.sweep(tmp_path / "out.csv", mesh=["3x3", "4x4"], jobs=1, **keys)
+    assert "outside the 3x3 mesh" in small["reason"]
+    assert large["status"] == "ok"
