@@ -11,6 +11,7 @@ from maptools.core.files import StrPath, check_output
 from maptools.core.npz import read_arrays
 from maptools.core.progress import Progress, silent
 from maptools.core.storage import TEXT_SUFFIXES
+from maptools.core.summary import derived_summary
 from maptools.pipeline import compile
 from maptools.report import write_report
 from maptools.v1.evaluation_pb2 import Comparison, Evaluation
@@ -41,10 +42,11 @@ def verify(
 
 def inspect(artifact: Artifact | StrPath) -> Summary:
     """Return an artifact's stored figures, without reading a weights file beside it."""
-    opened = as_artifact(artifact, check_digest=False)
-    if not opened.mapping.HasField("summary"):
+    mapping = as_artifact(artifact, check_digest=False).mapping
+    summary = mapping.summary if mapping.HasField("summary") else derived_summary(mapping)
+    if summary is None:
         raise ArtifactError("the artifact holds no summary; it was stripped for a runtime")
-    return opened.summary
+    return summary
 
 
 def convert(source: Artifact | StrPath, target: StrPath) -> None:

@@ -40,7 +40,7 @@ def command(
     """Measure a classifier's top-1 and top-5 accuracy in the simulator."""
     from maptools.sim import evaluate
 
-    artifact = load_to_run(path)
+    artifact = load_to_run(path, analog)
     require_stage(artifact.mapping, Stage.STAGE_DEPLOY, "to run it")
     arrays = read_samples(data, artifact.mapping.deployment.inputs, images)
     if not isinstance(arrays, dict) or "y" not in arrays:

@@ -36,6 +36,7 @@ def command(artifact: Path, in_json: bool, tile: tuple[int, ...] | None) -> None
     if in_json:
         click.echo(json.dumps(as_json(summary), indent=2))
         return
+    mapping.summary.CopyFrom(summary)
     print_overview(mapping)
     if mapping.host_graph.operators:
         click.echo("\nhost operators")

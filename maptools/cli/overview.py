@@ -4,8 +4,9 @@ from collections import Counter
 
 from maptools.cli.terminal import print_table
 from maptools.core.enums import enum_word
+from maptools.core.lookup import images_per_frame
 from maptools.core.stages import STAGE_FIELDS, last_stage, stage_name
-from maptools.core.units import with_prefix
+from maptools.core.units import counted, plain, with_prefix
 from maptools.v1.mapping_pb2 import Mapping
 from maptools.v1.quant_pb2 import CALIBRATION_SOURCE_RANDOM, CalibrationMethod
 
@@ -18,7 +19,9 @@ def print_overview(mapping: Mapping) -> None:
     if mapping.HasField("quantization"):
         used = mapping.quantization
         data = (
-            "random data" if used.source == CALIBRATION_SOURCE_RANDOM else f"{used.samples} samples"
+            "random data"
+            if used.source == CALIBRATION_SOURCE_RANDOM
+            else counted(used.samples, "sample")
         )
         method = enum_word(CalibrationMethod.DESCRIPTOR, used.method)
         bits = f"{used.weight_bits}-bit weights, {used.activation_bits}-bit activations"
@@ -69,14 +72,12 @@ def _split(mapping: Mapping) -> list[tuple[str, str]]:
     named = [f"{count} {op_type}" for op_type, count in types[:_MOST_HOST_TYPES]]
     if others := sum(count for _, count in types[_MOST_HOST_TYPES:]):
         named.append(f"{others} others")
-    segments = f"{summary.device_segments} segment{'s' * (summary.device_segments != 1)}"
+    bridges = counted(summary.bridges, "bridge")
+    segments = counted(summary.device_segments, "segment")
     return [
         ("on the device", f"{_percent(summary.device_conv_share)} of Conv work, in {segments}"),
         ("on the host", ", ".join(named) or "nothing"),
-        (
-            "host bus",
-            f"{summary.bridges} bridges, {with_prefix(summary.bridge_load)} values a frame",
-        ),
+        ("host bus", f"{bridges}, {with_prefix(summary.bridge_load)} values an image"),
     ]
 
 
@@ -88,9 +89,11 @@ def _analysis(mapping: Mapping) -> list[tuple[str, str]]:
     latency = with_prefix(summary.latency_seconds, "s")
     energy = with_prefix(summary.energy_joules_per_frame, "J")
     analysis = mapping.analysis
-    speed = f"{summary.frames_per_second:,.1f} frames/s, latency {latency}"
+    speed = f"{plain(summary.frames_per_second)} frames/s, latency {latency}"
     if not analysis.simulated:
-        speed = f"at most {analysis.bound_frames_per_second:,.1f} frames/s"
+        speed = f"at most {plain(analysis.bound_frames_per_second)} frames/s"
+    if (images := images_per_frame(mapping)) > 1:
+        speed += f", with {images:,} images a frame"
     layers = [
         op.name for op in mapping.device_graph.operators if op.id in analysis.bottleneck.layers
     ]
@@ -98,7 +101,8 @@ def _analysis(mapping: Mapping) -> list[tuple[str, str]]:
     rows = [
         ("speed", speed + scope),
         ("bottleneck", analysis.bottleneck.description + (f", for {names}" if names else "")),
-        ("cost", f"about {energy} a frame and {summary.area_mm2:,.2f} mm2{scope}"),
+        ("cost", f"about {energy} a frame and {plain(summary.area_mm2)} mm2{scope}"),
+        ("", "such estimates are 28% off on average, and up to 70%"),
     ]
     if analysis.simulated:
         rows.append(("buffers", f"{with_prefix(summary.buffer_values)} values"))

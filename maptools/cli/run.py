@@ -19,13 +19,16 @@ if TYPE_CHECKING:
     from maptools.client import Client
 
 
-def load_to_run(path: Path) -> Artifact:
+def load_to_run(path: Path, analog: bool) -> Artifact:
     """Load an artifact, with a warning if it does not verify. Running it may show why."""
     from maptools.verify import find_problems
 
     artifact = load(path)
     if problems := find_problems(artifact, figures=False):
         text = f"{path} does not verify, so its results may be wrong: {problems[0].message}"
+        click.echo(f"warning: {printable(text)}", err=True)
+    if analog and not artifact.mapping.HasField("chip"):
+        text = f"{path} was stripped of its chip, so --analog has no noise and no stuck cells"
         click.echo(f"warning: {printable(text)}", err=True)
     return artifact
 
@@ -71,7 +74,7 @@ def command(
         raise click.UsageError("--trace and --output name the same file")
     for target in filter(None, (output, trace)):
         check_output(target, path, source)
-    inputs, artifact = read_arrays(source), load_to_run(path)
+    inputs, artifact = read_arrays(source), load_to_run(path, analog)
     with show_progress() as progress:
         try:
             if client:

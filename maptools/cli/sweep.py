@@ -10,7 +10,7 @@ import click
 from maptools.cli.arguments import FILE, input_shape_option
 from maptools.cli.terminal import print_table, show_progress
 from maptools.core.errors import MaptoolsError
-from maptools.core.units import printable, with_prefix
+from maptools.core.units import counted, plain, printable, with_prefix
 from maptools.sweep import sweep
 from maptools.sweep.plan import AXES
 
@@ -92,7 +92,7 @@ def command(sources: tuple[str, ...], output: Path, chip: tuple[str, ...], **key
             f"every point failed, as {output} lists; the first: {rows[0]['reason']}"
         )
     _print_best([row for row in rows if row["best"]])
-    click.echo(f"\n{len(rows)} points, {len(failed)} failed")
+    click.echo(f"\n{counted(len(rows), 'point')}, {len(failed)} failed")
     click.echo(printable(f"saved {output} and {output.with_suffix('.svg')}"))
 
 
@@ -102,9 +102,9 @@ def _print_best(rows: list[dict[str, Any]]) -> None:
         (
             *(row[axis] for axis in axes),
             row["tiles"],
-            f"{row['area_mm2']:,.2f}",
+            plain(row["area_mm2"]),
             with_prefix(row["energy_joules_per_frame"], "J"),
-            f"{row['frames_per_second']:,.1f}",
+            plain(row["frames_per_second"]),
         )
         for row in rows[:_MOST_SHOWN]
     ]

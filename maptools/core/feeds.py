@@ -129,7 +129,10 @@ def _cut(info: TensorInfo, given: npt.ArrayLike, any_count: bool) -> list[Array]
 
 def _hint(given: tuple[int, ...], shape: tuple[int, ...], only_batch_differs: bool) -> str:
     if only_batch_differs and len(shape) > 1:
-        return f". The model fixes its batch at {shape[0]}; export it with a dynamic batch axis"
+        return (
+            f". The mapping fixes its batch at {shape[0]}; for another, compile a model "
+            "that has a dynamic batch axis, if need be with --input-shape"
+        )
     image = shape[1:]
     if len(image) > 1 and given[-len(image) :] != image:
         if given[-len(image) :] == (*image[1:], image[0]):

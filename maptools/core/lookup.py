@@ -1,4 +1,4 @@
-"""Finding one tile in a mapping."""
+"""Finding things in a mapping."""
 
 from maptools.core.errors import OptionError
 from maptools.core.geometry import LogicalTile
@@ -24,3 +24,8 @@ def find_tile(mapping: Mapping, name: LogicalTile) -> tuple[DeployedTile | CTGTi
     raise OptionError(
         f"there is no tile {name}; a tile is layer,cluster,block,index, each counted from 0", "tile"
     )
+
+
+def images_per_frame(mapping: Mapping) -> int:
+    """Return the batch that the device takes in one run of the model."""
+    return max((bridge.view.images for bridge in mapping.device_graph.bridges), default=1)

@@ -18,6 +18,14 @@ _FROM_ANALYSIS = (
     "area_mm2",
     "buffer_values",
 )
+# The kinds of Conv, by domain and type, and which of their inputs has the weights.
+_WEIGHTS_INPUT = {
+    ("", "Conv"): 1,
+    ("", "ConvTranspose"): 1,
+    ("", "ConvInteger"): 1,
+    ("", "QLinearConv"): 3,
+    ("com.microsoft", "FusedConv"): 1,
+}
 
 
 def summarize(mapping: Mapping) -> Summary:
@@ -35,17 +43,23 @@ def summarize(mapping: Mapping) -> Summary:
     return summary
 
 
-def is_stale(mapping: Mapping) -> bool:
-    """Say if the stored Summary no longer follows from the stages. A stripped one cannot tell."""
-    if not mapping.HasField("origin_graph"):
-        return False
-    if any(len(info.shape.sizes) > MAX_TENSOR_RANK for info in _tensors(mapping.origin_graph)):
-        return True
+def derived_summary(mapping: Mapping) -> Summary | None:
+    """`summarize`, for a mapping that is not verified. None if it is stripped or absurd."""
+    ranks = (len(info.shape.sizes) for info in _tensors(mapping.origin_graph))
+    if not mapping.HasField("origin_graph") or max(ranks, default=0) > MAX_TENSOR_RANK:
+        return None
     try:
-        fresh = summarize(mapping)
-    except (IndexError, ValueError):  # the mapping is not verified
-        return True
-    return not all(
+        return summarize(mapping)
+    except ValueError:  # a figure does not fit its field
+        return None
+
+
+def is_stale(mapping: Mapping) -> bool:
+    """Say if a stored Summary no longer follows from the stages. A stripped one cannot tell."""
+    if not mapping.HasField("origin_graph") or not mapping.HasField("summary"):
+        return False
+    fresh = derived_summary(mapping)
+    return fresh is None or not all(
         math.isclose(getattr(fresh, name), getattr(mapping.summary, name), rel_tol=1e-12)
         for name in Summary.DESCRIPTOR.fields_by_name
     )
@@ -86,15 +100,17 @@ def _count_dispatch(mapping: Mapping, summary: Summary) -> None:
 
 
 def _conv_work(mapping: Mapping) -> dict[int, int]:
-    """Return the multiply-adds of each Conv and ConvTranspose; 1 where a shape is unknown."""
+    """Return the multiply-adds of each Conv of any kind; 1 where a shape is unknown."""
     origin = mapping.origin_graph
     shapes = {info.name: static_shape(info) for info in _tensors(origin)}
     work = {}
     for op in origin.operators:
-        if op.op_type in ("Conv", "ConvTranspose") and not op.domain:
+        at = _WEIGHTS_INPUT.get((op.domain, op.op_type))
+        if at is not None:
             # Each value of this tensor meets one whole slice of the weights.
-            values = shapes.get(op.outputs[0] if op.op_type == "Conv" else op.inputs[0])
-            weights = shapes.get(op.inputs[1])
+            dense = op.inputs if op.op_type == "ConvTranspose" else op.outputs
+            values = shapes.get(dense[0]) if dense else None
+            weights = shapes.get(op.inputs[at]) if at < len(op.inputs) else None
             known = math.prod(values) * math.prod(weights[1:]) if values and weights else 0
             work[op.id] = max(known, 1)
     return work

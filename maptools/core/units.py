@@ -21,3 +21,12 @@ def printable(text: str, keep_lines: bool = False) -> str:
         letter if letter.isprintable() or (keep_lines and letter == "\n") else repr(letter)[1:-1]
         for letter in text
     )
+
+
+def plain(value: float) -> str:
+    """Return at least three significant digits and no prefix, such as `4,882.8` or `0.00122`."""
+    return f"{value:,.1f}" if value >= 10 else f"{value:.3g}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -49,7 +49,11 @@ def write_report(mapping: Mapping, output: StrPath, part: str | None, title: str
     index = Index(mapping)
     if suffix == ".csv":
         rows = tables.TABLES[part](index)
-        write_csv(output, list(rows[0]) if rows else [], (list(row.values()) for row in rows))
+        write_csv(
+            output,
+            list(rows[0] if rows else tables.LEAST_COLUMNS[part]),
+            (list(row.values()) for row in rows),
+        )
         return
     if suffix == ".html":
         text = page.render(index, title)

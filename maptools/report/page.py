@@ -8,6 +8,7 @@ from markupsafe import Markup
 
 from maptools.core.enums import enum_word
 from maptools.core.errors import MaptoolsError
+from maptools.core.lookup import images_per_frame
 from maptools.core.stages import has_stage
 from maptools.report import floor_plan, graphs, tables
 from maptools.report.details import details
@@ -39,6 +40,7 @@ def render(index: Index, title: str) -> str:
         title=title,
         mapping=mapping,
         index=index,
+        images=images_per_frame(mapping),
         methods=[
             f"{verb} by {'another tool' if stage in supplied else method}"
             for stage, (verb, method) in methods.items()

@@ -95,3 +95,10 @@ TABLES: dict[str, Callable[[Index], list[Row]]] = {
     "connections": connections,
     "host-operators": host_operators,
 }
+# The header of a table with no rows.
+LEAST_COLUMNS = {
+    "layers": ("layer", "name", "steps", "input", "output_channels", "segment"),
+    "tiles": ("layer", "cluster", "block", "index", "name"),
+    "connections": ("connection", "kind", "root", "name", "other_tiles", "load"),
+    "host-operators": ("segment", "name", "op_type", "reason"),
+}

@@ -23,6 +23,11 @@ _ANALYSIS_FIGURES = (
     "area_mm2",
     "buffer_values",
 )
+# By domain.
+_CONVS = {
+    "": ("Conv", "ConvTranspose", "ConvInteger", "QLinearConv"),
+    "com.microsoft": ("FusedConv",),
+}
 
 
 def check_features(mapping: Mapping, quantized: bool) -> Problems:
@@ -56,6 +61,7 @@ def check_summary(mapping: Mapping) -> Problems:
             yield problem("wrong_figure", field, f"the summary's {part.name} is {stored}")
         elif true is not None and abs(stored - true) > tolerance * true:
             message = f"the summary's {part.name} is {stored:,}, and the true figure is {true:,}"
+            message += "; compiling the artifact renews it"
             yield problem("wrong_figure", field, message)
 
 
@@ -74,13 +80,15 @@ def _conv_share(mapping: Mapping) -> float | None:
     on_device = {number for op in mapping.device_graph.operators for number in op.origins}
     total = placed = 0
     for op in mapping.origin_graph.operators:
-        if op.domain or op.op_type not in ("Conv", "ConvTranspose"):
+        if op.op_type not in _CONVS.get(op.domain, ()):
             continue
         # Each element of this tensor meets the weights of one index of their first axis.
-        dense = static_shape(tensors[op.outputs[0] if op.op_type == "Conv" else op.inputs[0]])
-        weights = static_shape(tensors[op.inputs[1]])
-        if dense is None or weights is None:
+        names = (op.inputs if op.op_type == "ConvTranspose" else op.outputs)[:1]
+        names += op.inputs[3:4] if op.op_type == "QLinearConv" else op.inputs[1:2]
+        shapes = [static_shape(tensors[name]) for name in names if name in tensors]
+        if len(known := [shape for shape in shapes if shape is not None]) < 2:
             return None
+        dense, weights = known
         work = math.prod(dense) * math.prod(weights[1:])
         total += work
         placed += work if op.id in on_device else 0

@@ -224,3 +224,26 @@ def test_a_text_artifact_may_be_utf16(artifact, tmp_path):
     library.convert(library.load(artifact), tmp_path / "a.json")
     (tmp_path / "a.json").write_text((tmp_path / "a.json").read_text(), "utf-16")
     assert library.load(tmp_path / "a.json") == library.load(artifact)
+
+
+def test_a_slow_rate_and_a_fixed_batch_are_spelt_out(tmp_path):
+    model = Model()
+    model.save(tmp_path / "m.onnx", model.conv(model.input([4, 2, 5, 5]), 2, 2))
+    chip = {"timing": {"array_read_seconds": 1}}
+    library.compile(tmp_path / "m.onnx", chip=chip).save(tmp_path / "m.pb")
+    shown = maptools("inspect", tmp_path / "m.pb").stdout
+    assert f"{1 / (4 * 25 * 8)} frames/s" in shown
+    assert "4 images a frame" in shown
+    assert "100 values an image" in shown
+    library.report(tmp_path / "m.pb", tmp_path / "m.html")
+    assert "A frame is 4 images" in (tmp_path / "m.html").read_text()
+
+
+def test_an_analog_run_says_that_a_stripped_artifact_has_no_noise(tmp_path):
+    model = EDGE / "conv_only.onnx"
+    stripped = library.compile(model, quantize=8, random_calibration=True)
+    stripped.mapping.ClearField("chip")
+    stripped.save(tmp_path / "a.pb")
+    np.savez(tmp_path / "in.npz", **reference(model)[0])
+    done = maptools("run", "a.pb", "-i", "in.npz", "-o", "out.npz", "--analog", cwd=tmp_path)
+    assert "no noise" in done.stderr

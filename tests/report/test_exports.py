@@ -92,3 +92,11 @@ def test_what_cannot_be_reported_is_refused(artifact, tmp_path):
     with pytest.raises(VerificationError, match="hop_load"):
         maptools.report(untrue, tmp_path / "r.html")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("part", ["layers", "tiles", "connections", "host-operators"])
+def test_a_table_with_no_rows_has_a_header(artifact, tmp_path, part):
+    empty = maptools.compile(EDGE / ("conv_only.onnx" if "host" in part else "no_conv.onnx"))
+    assert table(empty, tmp_path / "t.csv", part) == []
+    header = (tmp_path / "t.csv").read_text().strip().split(",")
+    assert header == list(table(artifact, tmp_path / "t.csv", part)[0])[: len(header)]
