@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Unpack
 
 from maptools import analysis, deploy, noc, sim, tiling
-from maptools.core import Artifact, DLEMethod, DREMethod, ModelParams, load
+from maptools.core import Artifact, DLEMethod, DREMethod, ModelParams
+from maptools.core.artifact import as_artifact
 from maptools.core.data import (
     ImageOptions,
     Samples,
@@ -68,9 +69,7 @@ def run_stages(
             "save a model with onnx.save first",
             "source",
         )
-    if not isinstance(source, Artifact) and is_artifact_file(source):
-        source = load(source)
-    if isinstance(source, Artifact):
+    if isinstance(source, Artifact) or is_artifact_file(source):
         artifact = _resumed(source, settings)
     else:
         artifact = Artifact(Mapping(format_version=FORMAT_VERSION), ModelParams())
@@ -95,8 +94,8 @@ def run_stages(
     return artifact
 
 
-def _resumed(source: Artifact, settings: CompileSettings) -> Artifact:
-    artifact = source.copy()
+def _resumed(source: StrPath | Artifact, settings: CompileSettings) -> Artifact:
+    artifact = as_artifact(source).copy()
     mapping = artifact.mapping
     require_stage(mapping, Stage.STAGE_IMPORT, "to go on from it")
     chip = resolve_chip(settings, mapping.chip)
@@ -109,7 +108,7 @@ def _resumed(source: Artifact, settings: CompileSettings) -> Artifact:
         names = [constant.name for constant in mapping.origin_graph.constants]
         artifact.params = artifact.params.keeping(names)
     # Another tool may have written it, and the stages trust what they read.
-    check(artifact, figures=False)
+    check(artifact, figures=False, source=source)
     return artifact
 
 

@@ -31,7 +31,7 @@ def verify(
     With `against`, an ONNX file, it must also give onnxruntime's results; these are returned.
     """
     opened = as_artifact(artifact)
-    check(opened)
+    check(opened, source=artifact)
     if against is None:
         return None
     comparison = sim.compare(opened, against, progress=progress)
@@ -64,7 +64,7 @@ def report(
     if not isinstance(artifact, Artifact):
         check_output(output, artifact)
         title = title or Path(artifact).stem
-    check(opened)
+    check(opened, source=artifact)
     write_report(opened.mapping, output, part, title or "Mapping")
 
 

@@ -13,7 +13,7 @@ from maptools.cli.terminal import print_warnings, show_progress
 from maptools.core.data import ImageOptions
 from maptools.core.errors import FileError
 from maptools.core.files import check_output, path_kind
-from maptools.core.storage import is_artifact_file
+from maptools.core.storage import is_artifact_file, weights_files_beside
 from maptools.core.units import printable
 from maptools.pipeline import compile
 from maptools.v1.noc_pb2 import DLEMethod, DREMethod
@@ -84,7 +84,7 @@ def command(
 
 def _check_output(output: Path, source: Path, *others: str | None) -> None:
     """Refuse now what saving would refuse after the work, or would destroy."""
-    check_output(output, *others)
+    check_output(output, *others, *weights_files_beside(source))
     if not is_artifact_file(source):
         check_output(output, source)
         # Listing a model's data files reads it whole, which replacing an artifact need not do.

@@ -19,7 +19,7 @@ def command(artifact: Path, output: Path) -> None:
     from maptools.core.onnx_export import export_host_segment
 
     opened = load(artifact)
-    check(opened)
+    check(opened, source=artifact)
     host = opened.host_graph
     for segment in host.message.segments:
         path = output / f"host_segment_{segment.id}.onnx"

@@ -13,6 +13,7 @@ from maptools.core import Artifact, load
 from maptools.core.errors import DataError
 from maptools.core.files import check_output
 from maptools.core.npz import read_arrays, write_arrays
+from maptools.core.storage import weights_files_beside
 from maptools.core.units import printable
 
 if TYPE_CHECKING:
@@ -73,7 +74,7 @@ def command(
     if trace and os.path.realpath(trace) == os.path.realpath(output):
         raise click.UsageError("--trace and --output name the same file")
     for target in filter(None, (output, trace)):
-        check_output(target, path, source)
+        check_output(target, path, source, *weights_files_beside(path))
     inputs, artifact = read_arrays(source), load_to_run(path, analog)
     with show_progress() as progress:
         try:

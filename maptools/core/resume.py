@@ -67,6 +67,12 @@ def restart(mapping: Mapping, chip: Chip, options: CompileOptions, start_at: int
             "compile from the ONNX file"
         )
     clear_from(mapping, Stage.ValueType(first))
+    if supplied and first < Stage.STAGE_PLACE and first != start_at:
+        message = (
+            "the new settings make the tiles again, so the layout or routing that another tool "
+            "supplied is replaced"
+        )
+        mapping.warnings.add(stage=Stage.STAGE_PLACE, code="supplied_replaced", message=message)
     provenance.supplied_stages[:] = [stage for stage in supplied if has_stage(mapping, stage)]
     provenance.options.CopyFrom(options)
     mapping.chip.CopyFrom(chip)

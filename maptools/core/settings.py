@@ -52,7 +52,8 @@ def parse_sizes(text: str, field: str, count: int | None = None) -> tuple[int, .
         None,
         len(parts),
     ):
-        example = "two whole numbers like 16x8" if count == 2 else "whole numbers like 1x3x224x224"
+        examples = {2: "two whole numbers like 16x8", 4: "four whole numbers like 1,0,0,0"}
+        example = examples.get(count or 0, "whole numbers like 1x3x224x224")
         raise OptionError(f"{field}: expected {example}, not {text!r}", field)
     return tuple(int(part) for part in parts)
 

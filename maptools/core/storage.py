@@ -1,7 +1,9 @@
 """Artifact files: binary, JSON and text, with the weights inside or in a file beside them."""
 
+import glob
 import json
 import mmap
+import os
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -21,6 +23,8 @@ from maptools.v1.mapping_pb2 import Mapping
 INLINE_LIMIT = 64 * 2**20
 MAX_MESSAGE_BYTES = 2**31 - 1
 TEXT_SUFFIXES = (".json", ".txtpb")
+# Field 1 is a number in an ONNX model, and a message in a Mapping.
+_ONNX_START = b"\x08"
 
 
 def is_artifact_file(path: StrPath) -> bool:
@@ -32,8 +36,7 @@ def is_artifact_file(path: StrPath) -> bool:
     if path_kind(path) == "file":
         with suppress(OSError), Path(path).open("rb") as file:
             first = file.read(1)
-    # Field 1 is a message in a Mapping, and a number in an ONNX model.
-    by_content = {b"\x0a": Path(path).suffix.lower() != ".onnx", b"\x08": False}
+    by_content = {b"\x0a": Path(path).suffix.lower() != ".onnx", _ONNX_START: False}
     return by_content.get(first, Path(path).suffix.lower() == ".pb")
 
 
@@ -49,10 +52,20 @@ def weights_file_name(params: tensor_pb2.ModelParams) -> str:
     return name
 
 
+def weights_files_beside(path: StrPath) -> list[str]:
+    """Return every weights file that the artifact at `path` could name."""
+    folder = glob.escape(str(Path(os.path.realpath(path)).parent))
+    return glob.glob(f"{folder}/{'[0-9a-f]' * 64}.weights")  # noqa: PTH207 - it never raises
+
+
 def decode(data: bytes, suffix: str = ".pb") -> Mapping:
     """Parse an artifact's bytes and check that this release can read it."""
     if not data:
         raise ArtifactError("it is empty")
+    if data.startswith(_ONNX_START):
+        raise ArtifactError(
+            "it looks like an ONNX model, not a Maptools artifact; compile it first"
+        )
     mapping = Mapping()
     try:
         if suffix == ".json":

@@ -1,6 +1,7 @@
 """The verifier. It shares no code with the stages, and derives everything again."""
 
 from itertools import islice
+from os import PathLike
 
 from maptools.core.artifact import Artifact, as_artifact
 from maptools.core.errors import VerificationError
@@ -27,8 +28,8 @@ def find_problems(artifact: Artifact | StrPath, *, figures: bool = True) -> list
     return list(islice(check_mapping(mapping, artifact.params, figures), _MOST_PROBLEMS))
 
 
-def check(artifact: Artifact, *, figures: bool = True) -> None:
-    """Raise a VerificationError if `find_problems` finds any."""
+def check(artifact: Artifact, *, figures: bool = True, source: object = None) -> None:
+    """Raise a VerificationError if `find_problems` finds any. It names `source`, if a path."""
     problems = find_problems(artifact, figures=figures)
     if not problems:
         return
@@ -36,4 +37,7 @@ def check(artifact: Artifact, *, figures: bool = True) -> None:
     if more := len(problems) - len(lines):
         lines.append(f"and {'at least ' if len(problems) == _MOST_PROBLEMS else ''}{more} more")
     separator = "\n  " if len(lines) > 1 else " "
-    raise VerificationError(separator.join(["verification failed:", *lines]), problems[0].field)
+    label = f"{source}: " if isinstance(source, str | PathLike) else ""
+    raise VerificationError(
+        separator.join([f"{label}verification failed:", *lines]), problems[0].field
+    )

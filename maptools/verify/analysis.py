@@ -6,25 +6,34 @@ from itertools import pairwise
 from google.protobuf.message import Message
 
 from maptools.v1.analysis_pb2 import Analysis, Breakdown, BufferKind, ResourceUse
+from maptools.v1.chip_pb2 import Chip
 from maptools.v1.deployment_pb2 import Deployment
 from maptools.verify.mesh import Grid, link_of, place_of
 from maptools.verify.problems import Problems, in_turn, known, problem
 from maptools.verify.tiles import tile_label
 
 
-def check_buffers(deployment: Deployment) -> Problems:
+def check_buffers(deployment: Deployment, chip: Chip) -> Problems:
     for index, tile in enumerate(deployment.tiles):
         parts = tile.buffers.window_parts
         if parts and (len(parts), sum(parts)) != (len(tile.cast_inputs), tile.buffers.window):
             message = f"the window buffer of {tile_label(tile)} is not shared out among its inputs"
             yield problem("wrong_figure", f"deployment.tiles[{index}].buffers", message)
+        for kind, limit in chip.buffers.ListFields():
+            if (size := getattr(tile.buffers, kind.name)) > limit:
+                message = (
+                    f"the {kind.name} buffer of {tile_label(tile)} holds {size:,} values, "
+                    f"and the chip's has room for {limit:,}"
+                )
+                yield problem("chip_limit", f"deployment.tiles[{index}].buffers", message)
 
 
-def check_analysis(analysis: Analysis, deployment: Deployment, grid: Grid) -> Problems:
+def check_analysis(analysis: Analysis, deployment: Deployment, chip: Chip, grid: Grid) -> Problems:
     return in_turn(
         _check_amounts(analysis, "analysis"),
         _check_references(analysis, deployment, grid),
         _check_totals(analysis, deployment),
+        _check_rate(analysis, deployment, chip),
     )
 
 
@@ -88,4 +97,18 @@ def _check_totals(analysis: Analysis, deployment: Deployment) -> Problems:
     }.items():
         if not math.isclose(stored := getattr(analysis, name), total, rel_tol=1e-9):
             message = f"the analysis has {name} {stored:,}, and its parts add up to {total:,}"
+            yield problem("wrong_figure", f"analysis.{name}", message)
+
+
+def _check_rate(analysis: Analysis, deployment: Deployment, chip: Chip) -> Problems:
+    """No rate beats the bound, and no bound beats the reads of the busiest crossbar."""
+    sizes = [tile.config.op.conv.output_size for tile in deployment.tiles]
+    reads = max((size.height * size.width for size in sizes), default=0) * analysis.activation_bits
+    seconds = reads * chip.timing.array_read_seconds
+    for name, most in {
+        "bound_frames_per_second": 1 / seconds if seconds else math.inf,
+        "frames_per_second": analysis.bound_frames_per_second,
+    }.items():
+        if (stored := getattr(analysis, name)) > most * (1 + 1e-9):
+            message = f"the analysis has {name} {stored:,}, and the chip allows at most {most:,}"
             yield problem("wrong_figure", f"analysis.{name}", message)

@@ -142,9 +142,9 @@ def _stripped_checks(mapping: Mapping, params: ModelParams, figures: bool) -> It
 
 
 def _check_estimates(mapping: Mapping, grid: Grid) -> Problems:
-    yield from check_buffers(mapping.deployment)
+    yield from check_buffers(mapping.deployment, mapping.chip)
     if mapping.HasField("analysis"):
-        yield from check_analysis(mapping.analysis, mapping.deployment, grid)
+        yield from check_analysis(mapping.analysis, mapping.deployment, mapping.chip, grid)
 
 
 def _stored_field(field: str) -> str:

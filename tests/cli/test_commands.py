@@ -247,3 +247,21 @@ def test_an_analog_run_says_that_a_stripped_artifact_has_no_noise(tmp_path):
     np.savez(tmp_path / "in.npz", **reference(model)[0])
     done = maptools("run", "a.pb", "-i", "in.npz", "-o", "out.npz", "--analog", cwd=tmp_path)
     assert "no noise" in done.stderr
+
+
+def test_a_weights_file_is_never_overwritten(artifact, tmp_path):
+    library.load(artifact).save(tmp_path / "a.pb", inline_limit=0)
+    (weights,) = tmp_path.glob("*.weights")
+    for words in (["run", "a.pb", "-i", "in.npz"], ["compile", "a.pb"]):
+        assert "also an input" in maptools(*words, "-o", weights, cwd=tmp_path, status=1).stderr
+
+
+def test_errors_name_the_file_and_a_model_in_an_artifacts_place(artifact, tmp_path):
+    with pytest.raises(library.MaptoolsError, match=r"ONNX model.*compile it first"):
+        library.verify(MODEL)
+    damaged = library.load(artifact)
+    damaged.mapping.ctg.tiles.pop()
+    damaged.save(tmp_path / "bad.pb")
+    for verb in (library.verify, library.compile):
+        with pytest.raises(library.MaptoolsError, match=r"bad\.pb: verification failed"):
+            verb(tmp_path / "bad.pb")

@@ -91,6 +91,13 @@ def test_an_edited_layout_is_used_as_it_is(last):
     assert again == compile_digits()
 
 
+def test_an_edited_layout_is_not_replaced_without_a_word():
+    edited = mirrored(compile_digits(stop_after="place"))
+    (warning,) = maptools.compile(edited, xbar="64x16").mapping.warnings
+    assert warning.code == "supplied_replaced"
+    assert not maptools.compile(edited, start_at="tile").mapping.warnings
+
+
 def test_an_edited_routing_is_used_as_it_is(whole):
     edited = whole.copy()
     for route in edited.mapping.routing.routes:

@@ -314,6 +314,21 @@ def rate_that_the_analysis_does_not_give(m):
     m.summary.frames_per_second += 1000
 
 
+@damage(STAGES, "wrong_figure", "frames_per_second", "at most")
+def rate_above_its_bound(m):
+    m.summary.frames_per_second = m.analysis.frames_per_second = 2 * m.summary.frames_per_second
+
+
+@damage(STAGES, "wrong_figure", "bound_frames_per_second")
+def rate_of_a_faster_chip(m):
+    m.chip.timing.array_read_seconds *= 1000
+
+
+@damage(STAGES, "chip_limit", "window buffer")
+def buffer_larger_than_the_chips(m):
+    m.chip.buffers.window = max(tile.buffers.window for tile in m.deployment.tiles) - 1
+
+
 @damage(STAGES, "mismatch", "analysis.tiles")
 def tile_without_its_analysis(m):
     m.analysis.tiles.pop()
