@@ -7,7 +7,7 @@ import inspect
 import click
 
 import maptools
-from maptools import core
+from maptools import client, core
 from maptools.cli.app import group
 from maptools.core import errors
 from maptools.core.options import CompileKeywords
@@ -26,7 +26,7 @@ STAGES = [
 
 
 def public_api():
-    for module in (maptools, core):
+    for module in (maptools, core, client):
         for name in module.__all__:
             yield from _described(f"{module.__name__}.{name}", getattr(module, name))
     for stage in STAGES:
