@@ -106,19 +106,20 @@ def headline():
         )
 
 
-def beside_baseline(cases):
+def beside_baseline(cases, with_median=False):
     yield "Model", "Tiles", *FIGURES, "Baseline"
     runs, baselines = [], []
     for name, ctg in cases:
         runs.append(measure(ctg))
         baselines.append(measure(ctg, **BASELINE))
         yield name, len(ctg.tiles), show(runs[-1]), brief(baselines[-1])
-    yield "median", "", show(medians(runs)), brief(medians(baselines))
+    if with_median:
+        yield "median", "", show(medians(runs)), brief(medians(baselines))
 
 
 def networks():
     """The defaults on every network."""
-    return beside_baseline((name, tiled(name)) for name in NETWORKS)
+    return beside_baseline(((name, tiled(name)) for name in NETWORKS), with_median=True)
 
 
 def scaling():

@@ -39,6 +39,7 @@ def run(tmp_path):
     return lambda: subprocess.check_output(command, env=env, text=True).splitlines()
 
 
+@pytest.mark.slow
 def test_a_kernel_is_built_again_only_after_a_change_or_damage(run, tmp_path):
     assert run() == [*NOTICE, "1"]
     (tmp_path / "part.py").write_text(HELPER.format(2))
