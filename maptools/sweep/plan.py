@@ -139,6 +139,8 @@ def _values(key: str, value: object) -> list[Any]:
 
 def _file(key: str, value: object, folder: Path, plan: Plan) -> str:
     name: str = os.fspath(_of_type(key, value, str | os.PathLike, "a file's name in quotes"))
+    if not name:
+        raise OptionError(f"{key}: the file's name is empty", key)
     if name.lower() not in {"chip": preset_names(), "calibration": ["random"]}.get(key, []):
         plan.paths[name] = (folder / name).absolute()
     return name

@@ -151,6 +151,7 @@ def test_a_sweep_file_as_people_save_it(tmp_path):
         ({"route": ["xy", "yx"]}, "unknown value 'yx'"),
         ({"set": {"precision.adc_bit": [4]}}, "did you mean 'adc_bits'"),
         ({"seed": []}, "empty"),
+        ({"data": ""}, "name is empty"),
         ({"jobs": -1}, "1 or more"),
         ({"quantize": 8}, "go together"),
         ({"chip": "basik"}, "basic"),
