@@ -150,6 +150,8 @@ def _scalar(old, field, values, rng):
         return rng.choice([borrowed, borrowed, "", old + "x", old[:-1], "<b>ü\n'\"</b>"])
     if field.type == FieldDescriptor.TYPE_BYTES:
         return next(byte_mutants(old, 1, rng.random()))[1] if old else rng.randbytes(3)
+    if field.enum_type and field.enum_type.file.package == "onnx":
+        return rng.choice(field.enum_type.values).number  # its enums are closed to other numbers
     if field.cpp_type not in _INTEGER_RANGES:
         return rng.choice([borrowed, 0.0, -old, old * 2, old + 1, 1e38, math.inf, math.nan])
     least, most = _INTEGER_RANGES[field.cpp_type]
