@@ -10,6 +10,7 @@ install: $(READY)
 
 $(READY): pyproject.toml uv.lock | $(UV)
 	$(UV) sync --frozen --python $(PYTHON)
+	$(BIN)/python -m compileall -q maptools server
 	@touch $@
 
 .tools/bin/uv:
@@ -39,6 +40,7 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/buf lint
+	$(BIN)/buf breaking --against tests/compatibility/v1/schema.binpb
 	$(BIN)/buf format --diff --exit-code
 	$(BIN)/python -m scripts.generate --check
 
