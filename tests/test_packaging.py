@@ -53,6 +53,7 @@ def test_the_wheel_works_from_a_read_only_install(tmp_path):
     # Permissions do not bind root, so a file stands where each cache folder would go.
     (package,) = environment.glob("lib/*/site-packages/maptools")
     for folder in {path.parent for path in package.rglob("*.py")}:
+        shutil.rmtree(folder / "__pycache__", ignore_errors=True)
         (folder / "__pycache__").touch()
     before = set(package.rglob("*"))
     home = tmp_path / "home"
