@@ -78,19 +78,20 @@ def atomic_write(path: StrPath) -> Iterator[BinaryIO]:
             draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)
-        _sync_folder(target.parent)
+        # Not every system can sync a folder, and the file has already taken its place.
+        with suppress(OSError):
+            sync_to_disk(target.parent)
     except OSError as error:
         raise FileError(f"cannot write {path}: {_cause(error)}") from error
 
 
-def _sync_folder(folder: Path) -> None:
-    # Not every system can, and the file has already taken its place.
-    with suppress(OSError):
-        handle = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(handle)
-        finally:
-            os.close(handle)
+def sync_to_disk(path: Path) -> None:
+    """Wait until a file's bytes, or a folder's entries, are on disk."""
+    handle = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(handle)
+    finally:
+        os.close(handle)
 
 
 def _cause(error: Exception) -> str:

@@ -5,11 +5,11 @@ Each replica has its own generator, so the result is the same on any number of t
 
 import bisect
 import math
-import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
+from maptools.core.cores import available_cores
 from maptools.core.progress import Progress
 from maptools.noc.dice import new_dice
 from maptools.noc.fabric import Fabric, Mask
@@ -27,10 +27,6 @@ _REPAIR_PATIENCE = 1_000
 _ROUGH_UP_TO = 96
 # A round of fewer moves is not worth a thread.
 _MOVES_FOR_A_THREAD = 2_000
-
-
-def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class Annealer:

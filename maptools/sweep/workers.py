@@ -2,13 +2,13 @@
 
 import contextlib
 import json
-import os
 import queue
 import subprocess
 import sys
 from collections.abc import Generator, Mapping
 from concurrent.futures import ThreadPoolExecutor, as_completed
 
+from maptools.core.cores import available_cores
 from maptools.core.errors import OptionError
 from maptools.sweep.point import Outcome, Task, failure, run_task
 
@@ -56,8 +56,7 @@ class _Worker:
 
 
 def run_locally(tasks: Mapping[str, Task], jobs: int | None) -> Outcomes:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    workers = [_Worker() for _ in range(min(jobs or cores or 1, len(tasks)))]
+    workers = [_Worker() for _ in range(min(jobs or available_cores(), len(tasks)))]
     idle: queue.SimpleQueue[_Worker] = queue.SimpleQueue()
     for worker in workers:
         idle.put(worker)

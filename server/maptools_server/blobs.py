@@ -12,6 +12,7 @@ from collections.abc import AsyncIterator, Container
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
+from maptools.core.files import sync_to_disk
 from maptools.v1.blob_pb2 import Blob
 from maptools_server.refusals import Refusal, disk_full, invalid
 
@@ -94,11 +95,11 @@ class BlobStore:
     def adopt(self, file: Path) -> None:
         """Move a whole file, named by its digest, into the store."""
         file.chmod(0o444)
-        _sync(file)
+        sync_to_disk(file)
         with self._ages:
             os.utime(file)
             file.replace(self.folder / file.name)
-        _sync(self.folder)
+        sync_to_disk(self.folder)
 
     async def read(self, sha256: str, offset: int) -> AsyncIterator[bytes]:
         size = self.keep(sha256, "sha256").size
@@ -125,11 +126,3 @@ class BlobStore:
                         file.replace(into / file.name)
                         sizes.append(status.st_size)
         return sizes
-
-
-def _sync(path: Path) -> None:
-    handle = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(handle)
-    finally:
-        os.close(handle)

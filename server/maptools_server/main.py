@@ -14,6 +14,7 @@ import click
 
 from maptools import MaptoolsError, __version__
 from maptools.cli.arguments import FILE
+from maptools.core.cores import available_cores
 from maptools.core.limits import MAX_TILES
 from maptools.core.units import printable
 from maptools.v1.service_pb2 import ServerLimits
@@ -38,10 +39,6 @@ class _Seconds(click.FloatRange):
         return seconds
 
 
-def _cores() -> int:
-    return len(os.sched_getaffinity(0))
-
-
 _POSITIVE = _Seconds(0, min_open=True)
 
 
@@ -59,7 +56,7 @@ _POSITIVE = _Seconds(0, min_open=True)
 @click.option(
     "--workers",
     type=click.IntRange(1, 1024),
-    default=_cores,
+    default=available_cores,
     show_default="one for each core",
     metavar="N",
     help="Jobs running at once.",
