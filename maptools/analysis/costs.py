@@ -6,7 +6,8 @@ from collections.abc import Iterable
 
 from maptools.analysis.buffers import KINDS, total_values
 from maptools.core.shapes import pixels
-from maptools.core.workload import Tile, Workload, divide_up
+from maptools.core.workload import Tile, Workload
+from maptools.support.units import divide_up
 from maptools.v1.analysis_pb2 import Breakdown
 from maptools.v1.chip_pb2 import AdcCost, TileBuffers
 
@@ -52,7 +53,11 @@ class CostModel:
     def __init__(self, work: Workload) -> None:
         self._work, self._costs = work, work.chip.costs
         self._adc = adc_cost(self._costs.adcs, work.precision.adc_bits)
-        self._cells_per_weight = divide_up(work.timing.weight_bits, work.precision.cell_bits)
+        self._parts = work.timing.array.tile_parts(work.chip.timing.columns_per_adc)
+        self._router_mm2 = self._costs.router_area_mm2 / (self._costs.tiles_per_router or 1)
+        self.cell_factor = 1
+        if not work.chip.HasField("array"):
+            self.cell_factor = divide_up(work.timing.weight_bits, work.precision.cell_bits)
 
     def tile_energies(self) -> list[Breakdown]:
         """Return each tile's joules for one frame."""
@@ -70,43 +75,50 @@ class CostModel:
 
     def _energy(self, tile: Tile) -> Breakdown:
         costs, bits = self._costs, self._work.timing.activation_bits
-        planes = tile.images * tile.footprint.reads * bits
-        cells = tile.rows * tile.cols * self._cells_per_weight
+        reads = tile.images * tile.footprint.reads
+        cells, drives, conversions = (reads * count for count in tile.operations_per_read)
         buffer_bits = _buffer_accesses(tile) * bits
         if tile.is_root and tile.footprint.pack[0] > 1:
             # A pack's lower rows wait in the merge buffer for their turn in raster order.
-            buffer_bits += 2 * tile.footprint.reads * tile.cols * self._work.timing.accumulator_bits
+            buffer_bits += 2 * tile.footprint.reads * tile.sums * self._work.timing.accumulator_bits
         return Breakdown(
-            crossbars=planes * cells * costs.cell_read_joules,
-            dacs=planes * tile.rows * costs.dac_joules,
-            adcs=planes * tile.cols * self._adc.joules_per_conversion,
+            crossbars=cells * self.cell_factor * costs.cell_read_joules,
+            dacs=drives * costs.dac_joules,
+            adcs=conversions * self._adc.joules_per_conversion,
             buffers=tile.images * buffer_bits * costs.buffer_joules_per_bit,
+            digital=conversions * costs.digital_joules,
         )
 
+    def buffer_bits(self, buffers: TileBuffers) -> int:
+        narrow_bits = (total_values(buffers) - buffers.merge) * self._work.timing.activation_bits
+        return narrow_bits + buffers.merge * self._work.precision.accumulator_bits
+
     def tile_area(self, buffers: TileBuffers) -> Breakdown:
-        """Return the mm2 of a tile with these buffers, and of its routers."""
-        work, costs, crossbar = self._work, self._costs, self._work.chip.crossbar
-        narrow_bits = (total_values(buffers) - buffers.merge) * work.timing.activation_bits
-        bits = narrow_bits + buffers.merge * work.precision.accumulator_bits
+        """Return the mm2 of a tile with these buffers, and of its share of the routers."""
+        costs, parts = self._costs, self._parts
+        bits = max(self.buffer_bits(buffers), 8 * costs.tile_memory_bytes)
         return Breakdown(
-            crossbars=crossbar.rows * crossbar.cols * self._cells_per_weight * costs.cell_area_mm2,
-            dacs=crossbar.rows * costs.dac_area_mm2,
-            adcs=work.timing.adcs_per_tile * self._adc.area_mm2,
+            crossbars=parts.cells * self.cell_factor * costs.cell_area_mm2,
+            dacs=parts.dacs * costs.dac_area_mm2,
+            adcs=parts.adcs * self._adc.area_mm2,
             buffers=bits * costs.buffer_mm2_per_bit,
-            routers=costs.router_area_mm2,
+            routers=self._router_mm2,
+            digital=costs.digital_area_mm2,
         )
 
     def forwarding_area(self) -> Breakdown:
         """Return the mm2 of the routers that work at a position without a tile."""
         work = self._work
         positions = {(router.position.x, router.position.y) for router in work.deployment.routers}
-        return Breakdown(routers=len(positions - work.tile_at.keys()) * self._costs.router_area_mm2)
+        return Breakdown(routers=len(positions - work.tile_at.keys()) * self._router_mm2)
 
     def mesh_area(self, buffers: list[TileBuffers]) -> float:
         """Return the mm2 of the whole mesh, built of equal tiles."""
         largest = TileBuffers()
         for kind in KINDS:
             setattr(largest, kind, max(getattr(sizes, kind) for sizes in buffers))
+        if self._costs.tile_memory_bytes:
+            largest.CopyFrom(max(buffers, key=self.buffer_bits))  # the kinds share one memory
         largest.MergeFrom(self._work.chip.buffers)
         mesh = self._work.deployment.mesh
         return mesh.width * mesh.height * total(self.tile_area(largest))

@@ -188,7 +188,7 @@ class Network:
         packs = Rect.whole(footprint.packs)
         last = self._add(records.CROSSBAR, tile.images, packs, tile.seconds_per_read)
         self.crossbars[number] = last
-        sums = Place(number, "merge", tile.cols)
+        sums = Place(number, "merge", tile.sums)
         unpacks = tile.is_root and footprint.pack_pixels > 1
         order = unpacking_window(footprint) if unpacks else None
         self._queue(last, sums, order, delay=self.stations[last].interval)

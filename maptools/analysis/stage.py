@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from maptools.analysis import costs
 from maptools.analysis.buffers import KINDS, shares_of, total_values
+from maptools.analysis.cost_doubts import cost_doubts
 from maptools.analysis.network import Network
 from maptools.core.artifact import Artifact
 from maptools.core.bound import busiest_parts
@@ -62,14 +63,9 @@ def analyze(mapping: Mapping | Artifact, progress: Progress = silent) -> Analyze
             "a smaller input or batch, or a larger crossbar, takes fewer events"
         )
         result.warnings.append(_warning("not_simulated", message))
-    _add_costs(work, [tile.buffers for tile in result.deployment.tiles], analysis)
-    widths = [adc.bits for adc in work.chip.costs.adcs]
-    if not min(widths) <= work.precision.adc_bits <= max(widths):
-        message = (
-            f"energy and area of {work.precision.adc_bits}-bit ADCs are guessed from other "
-            "widths; list that width in the chip's costs.adcs"
-        )
-        result.warnings.append(_warning("adc_cost_extrapolated", message))
+    model, sizes = costs.CostModel(work), [tile.buffers for tile in result.deployment.tiles]
+    _add_costs(work, model, sizes, analysis)
+    result.warnings.extend(_warning(*doubt) for doubt in cost_doubts(work, model, sizes))
     return result
 
 
@@ -134,8 +130,9 @@ def _simulate(work: Workload, result: Analyzed, progress: Progress) -> None:
         result.warnings.append(_warning("below_bound", message))
 
 
-def _add_costs(work: Workload, sizes: list[TileBuffers], analysis: Analysis) -> None:
-    model = costs.CostModel(work)
+def _add_costs(
+    work: Workload, model: costs.CostModel, sizes: list[TileBuffers], analysis: Analysis
+) -> None:
     energies, areas = model.tile_energies(), [model.tile_area(buffers) for buffers in sizes]
     analysis.energy_joules.CopyFrom(costs.add_up(energies))
     analysis.areas_mm2.CopyFrom(costs.add_up([*areas, model.forwarding_area()]))

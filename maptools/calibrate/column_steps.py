@@ -7,11 +7,9 @@ import numpy as np
 from maptools.calibrate.step_ranges import Steps, with_ranges
 from maptools.core.limits import MAX_CROSSBAR_SIDE
 from maptools.core.tensors import Array
-from maptools.sim.checks import signed_range
-from maptools.sim.matrix import Matrix
 
 # Magnitudes are counted, and steps are tried, on logarithmic scales that reach any sum.
-_OCTAVES = (MAX_CROSSBAR_SIDE << 7).bit_length()
+_OCTAVES = (MAX_CROSSBAR_SIDE << 17).bit_length()
 _BINS_AN_OCTAVE = 6
 _STEPS = np.unique(np.rint(np.exp2(np.arange(12 * _OCTAVES) / 12))).astype(np.int64)
 # Other data has larger sums than the largest of a few, and saturating them costs far more than
@@ -25,29 +23,29 @@ class ColumnHistograms:
     They are counted in units of the column's common divisor, as a finer step would gain nothing.
     """
 
-    def __init__(self, matrix: Matrix, adc_bits: int) -> None:
-        self._adc_bits = adc_bits
-        self._units = matrix.divisors()
-        self._reaches = matrix.reaches // self._units
+    def __init__(self, reaches: Array, divisors: Array, largest_code: int) -> None:
+        self._largest_code, self._units = largest_code, divisors
+        self._reaches = reaches // divisors
         bins = int(_bin(np.maximum(self._reaches.max(), 1))) + 1
         self._weights = np.zeros((len(self._units), bins), np.float32)
         self._active_pixels = np.zeros(len(self._units), np.int64)
 
-    def add(self, sums: Array, plane_weights: Array) -> None:
-        """Count `sums`, which are [planes, pixels, columns]."""
+    def add(self, sums: Array, part_places: Array) -> None:
+        """Count `sums`, which are [parts, pixels, columns]."""
         columns, bins = self._weights.shape
         active = sums != 0
         places = _bin(np.maximum(np.abs(sums) / self._units.astype(sums.dtype), 1))
         places += np.arange(columns) * bins
-        weights = active * plane_weights[:, None, None] ** 2
+        weights = active * part_places[:, None, None] ** 2
         counts = np.bincount(places.ravel(), weights.ravel(), columns * bins)
         self._weights += counts.reshape(columns, bins)
         self._active_pixels += active.any(axis=0).sum(axis=0)
 
     def best_steps(self) -> Steps:
-        safe = np.maximum(-(-self._reaches // signed_range(self._adc_bits)[1]), 1)
+        safe = np.maximum(-(-self._reaches // self._largest_code), 1)
         tried = np.searchsorted(_STEPS, safe.max()) + 1
-        errors = self._weights @ _squared_errors(self._adc_bits)[: self._weights.shape[1], :tried]
+        table = _squared_errors(self._largest_code)
+        errors = self._weights @ table[: self._weights.shape[1], :tried]
         best = np.minimum(_STEPS[errors.argmin(axis=1)], safe)
         # The less a column has shown, the nearer it stays to the step that cannot saturate.
         doubt = 1 / (1 + self._active_pixels)
@@ -64,7 +62,7 @@ def _bin(magnitudes: Array) -> Array:
 
 
 @cache
-def _squared_errors(adc_bits: int) -> Array:
+def _squared_errors(largest_code: int) -> Array:
     """Return [bins, steps]: what a sum of that magnitude loses to rounding and saturation."""
     magnitudes = np.exp2(np.arange(_BINS_AN_OCTAVE * _OCTAVES)[:, None] / _BINS_AN_OCTAVE)
     steps = _STEPS.astype(np.float64)
@@ -72,7 +70,7 @@ def _squared_errors(adc_bits: int) -> Array:
     errors: Array = np.minimum(magnitudes**2, (steps**2 - 1) / 12)
     deviations = np.arange(-2, 4.5, 0.5)
     odds = np.exp(-(deviations**2) / 2)
-    ranges = steps * signed_range(adc_bits)[1]
+    ranges = steps * largest_code
     for deviation, share in zip(deviations, odds / odds.sum(), strict=True):
         errors += share * np.maximum(magnitudes * np.exp(_SPREAD * deviation) - ranges, 0) ** 2
     return errors

@@ -75,7 +75,7 @@ def _watched(artifact: Artifact) -> Artifact:
     copy = artifact.copy()
     mapping = copy.mapping
     # No stage reads the cells' errors, so that they can change without calibration data.
-    mapping.chip.analog.Clear()
+    mapping.ClearField("chip")
     host = mapping.host_graph
     hidden = {entry.tensor for entry in mapping.quantization.reference.tensors}
     hidden -= {info.name for segment in host.segments for info in segment.outputs}

@@ -1,11 +1,13 @@
 """Kinds of argument that several commands share."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 from google.protobuf.descriptor import EnumDescriptor
 
+from maptools.core.age import age_seconds
 from maptools.core.enums import enum_words, parse_enum
 from maptools.core.errors import OptionError
 from maptools.core.parsing import parse_sizes
@@ -87,3 +89,20 @@ set_option = click.option(
     metavar="KEY=VALUE",
     help="Change one key of the chip, as in precision.adc_bits=6. It may be repeated.",
 )
+
+
+def _age(ctx: click.Context, param: click.Parameter, text: str | None) -> str | None:
+    if text is not None:
+        age_seconds(text)  # refused before any work
+    return text
+
+
+def analog_options(command: Callable[..., None]) -> Callable[..., None]:
+    command = click.option(
+        "--age",
+        callback=_age,
+        metavar="1h|1d|365d",
+        help="The time since the cells were programmed. It implies --analog.",
+    )(command)
+    text = "Simulate the array's reads, cell errors and ADCs."
+    return click.option("--analog", is_flag=True, help=text)(command)

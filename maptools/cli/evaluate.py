@@ -3,13 +3,16 @@
 import json
 import math
 from pathlib import Path
+from statistics import fmean
+from typing import Any
 
 import click
 
-from maptools.cli.arguments import FILE
+from maptools.cli.arguments import FILE, analog_options
 from maptools.cli.data import image_options, range_rows
 from maptools.cli.run import load_to_run
 from maptools.cli.terminal import as_json, print_table, show_progress
+from maptools.core.limits import MAX_SEEDS
 from maptools.data.samples import ImageOptions
 from maptools.support.units import counted
 from maptools.v1.evaluation_pb2 import Evaluation, OutputAgreement
@@ -33,7 +36,13 @@ _CLASSES_SHOWN = 20
     metavar="NAMES.txt",
     help="For a folder: the name of each of the model's classes on a line, in their order.",
 )
-@click.option("--analog", is_flag=True, help="Simulate bit-serial inputs, cell errors and ADCs.")
+@analog_options
+@click.option(
+    "--seeds",
+    type=click.IntRange(1, MAX_SEEDS),
+    metavar="N",
+    help="Program this many chips, and give the mean and the spread. It implies --analog.",
+)
 @click.option(
     "--against",
     type=FILE,
@@ -47,6 +56,8 @@ def command(
     data: Path,
     classes: Path | None,
     analog: bool,
+    age: str | None,
+    seeds: int | None,
     against: Path | None,
     in_json: bool,
     images: ImageOptions,
@@ -54,12 +65,14 @@ def command(
     """Measure accuracy in the simulator, by labels or against the model."""
     from maptools.sim import evaluate
 
-    artifact = load_to_run(path, analog)
+    artifact = load_to_run(path, analog or age is not None or seeds is not None)
     with show_progress() as progress:
         result = evaluate(
             artifact,
             data,
             analog=analog,
+            age=age,
+            seeds=seeds,
             against=against,
             images=images,
             classes=classes,
@@ -75,18 +88,30 @@ def command(
 
 
 def _print(result: Evaluation, has_labels: bool) -> None:
-    def accuracy(ours: float, models: float) -> str:
-        return f"{ours:.2%}" + (
-            f" (the model: {models:.2%})" if result.HasField("model_top1") else ""
-        )
+    def spread(name: Any, form: str) -> str:
+        if not result.deviation.HasField(name):
+            return ""
+        values = [getattr(chip, name) for chip in result.chips]
+        deviation = getattr(result.deviation, name)
+        return f" +- {deviation:{form}}, from {min(values):{form}} to {max(values):{form}}"
+
+    def accuracy(name: str) -> str:
+        models = f" (the model: {getattr(result, f'model_{name}'):.2%})"
+        ours = f"{getattr(result, name):.2%}{spread(name, '.2%')}"
+        return ours + models * result.HasField("model_top1")
 
     lines = [("samples", f"{result.samples:,}")]
+    if len(result.chips) > 1:
+        lines.append(("chips", f"{len(result.chips):,}; figures are mean +- standard deviation"))
     if has_labels:
-        lines.append(("top-1", accuracy(result.top1, result.model_top1)))
-        lines.append(("top-5", accuracy(result.top5, result.model_top5)))
+        lines += [("top-1", accuracy("top1")), ("top-5", accuracy("top5"))]
     if result.HasField("agreement"):
-        lines.append(("agreement", f"{result.agreement:.2%} of the samples get the model's class"))
+        share = f"{result.agreement:.2%}{spread('agreement', '.2%')}"
+        lines.append(("agreement", f"{share} of the samples get the model's class"))
     lines += [("output", f"{entry.output}: {_nearness(entry)}") for entry in result.outputs]
+    if text := spread("snr_db", ".1f"):
+        lowest = fmean(chip.snr_db for chip in result.chips)
+        lines.append(("lowest signal", f"{lowest:.1f}{text} dB"))
     lines += range_rows(result.input_ranges)
     for entry in result.classes[:_CLASSES_SHOWN]:
         lines.append(

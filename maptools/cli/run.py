@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from maptools.cli.arguments import FILE
+from maptools.cli.arguments import FILE, analog_options
 from maptools.cli.data import range_rows
 from maptools.cli.remote import server_options
 from maptools.cli.terminal import print_table, show_progress
@@ -32,7 +32,7 @@ def load_to_run(path: Path, analog: bool) -> Artifact:
         text = f"{path} does not verify, so its results may be wrong: {problems[0].message}"
         click.echo(f"warning: {printable(text)}", err=True)
     if analog and not artifact.mapping.HasField("chip"):
-        text = f"{path} was stripped of its chip, so --analog has no noise and no stuck cells"
+        text = f"{path} was stripped of its chip, so --analog has none of its cells' errors"
         click.echo(f"warning: {printable(text)}", err=True)
     return artifact
 
@@ -56,7 +56,7 @@ def load_to_run(path: Path, analog: bool) -> Artifact:
     metavar="OUT.npz",
     help="Gets the outputs under their names in the model.",
 )
-@click.option("--analog", is_flag=True, help="Simulate bit-serial inputs, cell errors and ADCs.")
+@analog_options
 @click.option(
     "--trace", type=FILE, metavar="TRACE.npz", help="Gets each tile's inputs and outputs."
 )
@@ -66,6 +66,7 @@ def command(
     source: Path,
     output: Path,
     analog: bool,
+    age: str | None,
     trace: Path | None,
     client: "Client | None",
 ) -> None:
@@ -78,15 +79,15 @@ def command(
         raise click.UsageError("--trace and --output name the same file")
     for target in filter(None, (output, trace)):
         check_output(target, path, source, *weights_files_beside(path))
-    inputs, artifact = read_arrays(source), load_to_run(path, analog)
+    inputs, artifact = read_arrays(source), load_to_run(path, analog or age is not None)
     with show_progress() as progress:
         try:
             if client:
-                outputs = client.run(artifact, inputs, analog, progress=progress)
+                outputs = client.run(artifact, inputs, analog, age=age, progress=progress)
             elif trace:
-                outputs, vectors = Simulator(artifact, analog).trace(inputs, progress=progress)
+                outputs, vectors = Simulator(artifact, analog, age).trace(inputs, progress=progress)
             else:
-                outputs = Simulator(artifact, analog).run(inputs, progress)
+                outputs = Simulator(artifact, analog, age).run(inputs, progress)
         except DataError as error:
             raise DataError(f"{source}: {error.message}", error.field) from error
     write_arrays(output, outputs)

@@ -77,6 +77,19 @@ def _axis_options(command: Callable[..., None]) -> Callable[..., None]:
 @click.option("--data", metavar="TEST.npz|FOLDER", help="Also measure top-1 and top-5 on these.")
 @click.option("--classes", metavar="NAMES.txt", help="The model's classes, as for eval.")
 @click.option("--analog", is_flag=True, default=None, help="Measure them with analog errors.")
+@click.option(
+    "--age",
+    multiple=True,
+    callback=lambda ctx, param, texts: _list(texts),
+    metavar="1h,1d",
+    help="Measure them at these times after programming. It implies --analog.",
+)
+@click.option(
+    "--against",
+    is_flag=True,
+    default=None,
+    help="Also measure each point's agreement with its model, which needs no labels.",
+)
 @click.option("--jobs", type=click.IntRange(1), metavar="N", help="[default: one for each core]")
 @click.option("--scheduler", metavar="ADDRESS", help="Use this Dask cluster.")
 @image_options

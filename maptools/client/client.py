@@ -12,6 +12,7 @@ import numpy as np
 from maptools.client.calls import Calls
 from maptools.client.errors import ServiceError
 from maptools.core import Artifact
+from maptools.core.age import Age, age_seconds
 from maptools.core.tensors import Array
 from maptools.data.calibration import store_warnings
 from maptools.data.feeds import Feeds
@@ -81,9 +82,11 @@ class Client(Calls):
         inputs: Feeds,
         analog: bool = False,
         *,
+        age: Age | None = None,
         progress: Progress = silent,
     ) -> dict[str, Array]:
         """Simulate the artifact. Return its outputs by name, for inputs by name or a lone array."""
+        seconds = None if age is None else age_seconds(age)
 
         def upload() -> JobSpec:
             stored = artifact
@@ -92,7 +95,8 @@ class Client(Calls):
             # Text is an input here, as in `maptools.run`, and not the name of a file.
             given = np.asarray(inputs) if isinstance(inputs, str) else inputs
             arrays = self.upload_arrays(given, progress)
-            return JobSpec(run=RunSpec(artifact=stored, inputs=arrays, analog=analog))
+            spec = RunSpec(artifact=stored, inputs=arrays, analog=analog, age_seconds=seconds)
+            return JobSpec(run=spec)
 
         result = self._perform(upload, progress).run
         issue(result.warnings)

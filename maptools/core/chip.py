@@ -9,6 +9,7 @@ from typing import Any
 from google.protobuf.message import Message
 
 from maptools.core import limits
+from maptools.core.array import check_array
 from maptools.core.chip_changes import apply_changes, changed_parts, chip_changes
 from maptools.core.enums import enum_words
 from maptools.core.errors import ChipError, OptionError
@@ -17,7 +18,8 @@ from maptools.core.parsing import fill_message
 from maptools.support.errors import suggest
 from maptools.support.files import StrPath, path_kind
 from maptools.support.settings_files import read_settings
-from maptools.v1.chip_pb2 import AdcRange, Chip, Mesh, Precision
+from maptools.v1.array_pb2 import WEIGHT_SIGN_SIGNED
+from maptools.v1.chip_pb2 import Chip, Mesh, Precision
 from maptools.v1.operator_pb2 import ActivationMode
 from maptools.v1.options_pb2 import ChipChange
 
@@ -53,6 +55,17 @@ _BOUNDS: dict[str, tuple[float, float]] = {
     "timing.columns_per_adc": (1, limits.MAX_CROSSBAR_SIDE),
     "timing.bridge_pixels_per_second": (1, 1e18),
     "costs.adcs.bits": (1, 32),
+    "costs.tiles_per_router": (1, limits.MAX_TILES),
+    "costs.tile_memory_bytes": (0, 2**40),
+    "array.cell_bits": (1, 8),
+    "array.input_bits": (1, 8),
+    "array.subarray.rows": (1, limits.MAX_CROSSBAR_SIDE),
+    "array.subarray.cols": (1, 8 * limits.MAX_CROSSBAR_SIDE),
+    "array.device.programming_scale": (0, 100),
+    "array.device.drift_scale": (0, 100),
+    "array.device.noise_scale": (0, 100),
+    "array.wires.ohms_per_cell": (0, 1e9),
+    "array.wires.on_ohms": (1, 1e15),
 }
 _ANY_AMOUNT = (0, math.inf)
 # In joules or mm2, so that totals stay finite.
@@ -93,6 +106,8 @@ def load_chip_on(source: ChipSource, mesh: Mesh | None, changes: Sequence[ChipCh
     if mesh is not None:
         chip.mesh.CopyFrom(mesh)
     apply_changes(chip, changes)
+    if chip.HasField("array") and not chip.array.HasField("sign"):
+        chip.array.sign = WEIGHT_SIGN_SIGNED
     try:
         check_chip(chip)
     except ChipError as error:
@@ -144,9 +159,7 @@ def check_chip(chip: Chip) -> None:
     for mode in chip.activations.modes:
         if mode not in enum_words(ActivationMode.DESCRIPTOR):
             raise ChipError(f"activations: unknown activation number {mode}", "activations")
-    adc_range = chip.precision.adc_range
-    if chip.precision.HasField("adc_range") and adc_range not in enum_words(AdcRange.DESCRIPTOR):
-        raise ChipError(f"precision.adc_range: unknown value {adc_range}", "precision.adc_range")
+    check_array(chip)
     if chip.analog.stuck_at_zero + chip.analog.stuck_at_max > 1:
         raise ChipError("analog.stuck_at_zero and stuck_at_max add up to more than 1", "analog")
     widths = [adc.bits for adc in chip.costs.adcs]
@@ -175,17 +188,21 @@ def _check_on_mesh(chip: Chip, tile: PhysicalTile, field: str) -> None:
 
 
 def _check_bounds(message: Message, prefix: str) -> None:
-    for field in message.DESCRIPTOR.fields:
+    fields: Any = message.DESCRIPTOR.fields
+    for field in fields:
         if field.has_presence and not message.HasField(field.name):
             continue
         path, value = prefix + field.name, getattr(message, field.name)
         if field.message_type:
             for part in value if field.is_repeated else [value]:
                 _check_bounds(part, f"{path}.")
-        elif isinstance(value, int | float) and not field.enum_type:
+        elif field.enum_type and not field.is_repeated:
+            if value not in enum_words(field.enum_type):
+                raise ChipError(f"{path}: unknown value {value}", path)
+        elif isinstance(value, int | float):
             least, most = _BOUNDS.get(path, _ANY_AMOUNT)
             if not (least <= value <= most and math.isfinite(value)):
                 allowed = "0 or more" if most == math.inf else f"from {least:g} to {most:g}"
                 raise ChipError(f"{path} must be {allowed}, not {value}", path)
-            if path.startswith("costs.") and value > _MAX_COST:
+            if path.startswith("costs.") and path not in _BOUNDS and value > _MAX_COST:
                 raise ChipError(f"{path} must be at most {_MAX_COST:g}, not {value}", path)

@@ -7,6 +7,7 @@ FORMAT_VERSION = FormatVersion(major=1, minor=1)
 KNOWN_FEATURES = (
     "input_dilation",
     "multi_stream",
+    "physical_array",
     "quantized",
     "replication",
     "unsigned_activations",
@@ -41,6 +42,7 @@ def features_used(mapping: Mapping) -> list[str]:
     used = {
         "input_dilation": any(max(step.height, step.width) > 1 for step in dilations),
         "multi_stream": any(len(tile.cast_inputs) > 1 for tile in mapping.ctg.tiles),
+        "physical_array": mapping.HasField("quantization") and mapping.chip.HasField("array"),
         "quantized": mapping.HasField("quantization"),
         "replication": any(plan.row_cuts or plan.column_cuts for plan in plans)
         or any(tile.config.HasField("region") for tile in mapping.ctg.tiles),

@@ -4,8 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from maptools.core.array import ERROR_FIELDS
 from maptools.core.enums import enum_word
 from maptools.core.errors import ArtifactError
+from maptools.v1.array_pb2 import PhysicalArray
 from maptools.v1.mapping_pb2 import Mapping
 from maptools.v1.options_pb2 import CompileOptions, Stage
 
@@ -56,6 +58,11 @@ class StageRow:
 _INTEGER_WIDTHS = tuple(
     f"chip.precision.{part}_bits" for part in ("weight", "activation", "accumulator", "table")
 )
+_ARRAY = tuple(
+    f"chip.array.{field.name}"
+    for field in PhysicalArray.DESCRIPTOR.fields
+    if field.name not in ERROR_FIELDS
+)
 _CUTS = "chip.crossbar", "chip.streams_per_tile"
 _SITES = "chip.mesh", "chip.dead_tiles", "chip.dead_links"
 _SEARCH = "options.effort", "options.seed"
@@ -103,6 +110,7 @@ STAGES = (
             "options.route",
             "chip.virtual_channels",
             "chip.precision",
+            *_ARRAY,
             "chip.timing",
             "chip.buffers",
         ),
@@ -140,12 +148,12 @@ STAGES = (
             Stage.STAGE_PLACE,
             Stage.STAGE_ROUTE,
         ),
-        reads=("chip.precision",),
+        reads=("chip.precision", *_ARRAY),
     ),
     StageRow(
         Stage.STAGE_CALIBRATE,
         writes=("adc_calibration",),
-        writes_on_tiles=("adc_step", "adc_column_steps"),
+        writes_on_tiles=("adc_step", "adc_column_steps", "adc_slice_steps"),
         needs=(Stage.STAGE_DEPLOY,),
         needs_samples=True,
         applies=_quantized,
@@ -159,7 +167,10 @@ STAGES = (
     ),
 )
 # Settings that no stage reads: two labels, and errors that only a simulation draws.
-UNREAD_SETTINGS = "chip.name", "options.arch", "chip.analog"
+UNREAD_SETTINGS = (
+    *("chip.name", "options.arch", "chip.analog"),
+    *(f"chip.array.{name}" for name in ERROR_FIELDS),
+)
 
 _ROWS = {row.stage: row for row in STAGES}
 

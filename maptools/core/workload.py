@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
+from maptools.core.array import Parts
 from maptools.core.geometry import LogicalTile, PhysicalTile, is_root
 from maptools.core.regions import Footprint, Rect
 from maptools.core.shapes import sides
@@ -40,7 +41,7 @@ class Flow(NamedTuple):
 
 
 class Tile(NamedTuple):
-    """A tile's work. `cols` are the crossbar's, and `channels` those of one pixel."""
+    """A tile's work. `channels` are those of one pixel, and `sums` those of a whole pack."""
 
     message: CTGTile
     at: PhysicalTile
@@ -50,11 +51,12 @@ class Tile(NamedTuple):
     casts: list[list[Part]]
     gather: list[Part]
     rows: int
-    cols: int
+    sums: int
     channels: int
     # Of each cast input, the channels that the rows read.
     stored_channels: list[int]
     seconds_per_read: float
+    operations_per_read: Parts
 
     @property
     def busy_seconds(self) -> float:
@@ -62,10 +64,6 @@ class Tile(NamedTuple):
 
     def __str__(self) -> str:
         return f"tile {LogicalTile.from_message(self.message.id)} at {self.at}"
-
-
-def divide_up(amount: int, by: int) -> int:
-    return -(-amount // by)
 
 
 class Workload:
@@ -115,7 +113,8 @@ class Workload:
         for stream, first, end in sorted(set(runs)):
             stored[stream] += max(end - max(first, reached[stream]), 0)
             reached[stream] = max(reached[stream], end)
-        cols = footprint.pack_pixels * config.xbar_num_ochan
+        rows = sum(end - first for _, first, end in runs)
+        sums = footprint.pack_pixels * config.xbar_num_ochan
         return Tile(
             message=tile,
             at=at,
@@ -124,18 +123,19 @@ class Workload:
             footprint=footprint,
             casts=casts,
             gather=gather,
-            rows=sum(end - first for _, first, end in runs),
-            cols=cols,
+            rows=rows,
+            sums=sums,
             channels=config.xbar_num_ochan,
             stored_channels=stored,
-            seconds_per_read=self.timing.read_seconds(cols),
+            seconds_per_read=self.timing.read_seconds(sums),
+            operations_per_read=self.timing.array.operations(rows, sums),
         )
 
     def _merge_flows(self, route: Route) -> Iterator[Flow]:
         for source, target in _edges(route):
             sender = self.tile_at[source]
             tile = self.tiles[sender]
-            bits = tile.cols * self.precision.accumulator_bits
+            bits = tile.sums * self.precision.accumulator_bits
             wire = Wire("merge_link", source, target)
             packs = Rect.whole(tile.footprint.packs)
             yield Flow(sender, packs, tile.images * packs.pixels, bits, [(wire, -1)])

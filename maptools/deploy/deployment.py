@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+from maptools.core.array import without_errors
 from maptools.core.artifact import Artifact
 from maptools.core.format import needs_unsigned
 from maptools.core.geometry import LogicalTile, PhysicalTile
@@ -73,6 +74,8 @@ def deploy(mapping: Mapping | Artifact) -> Deployment:
         deployment.precision.CopyFrom(mapping.chip.precision)
         deployment.precision.weight_bits = mapping.quantization.weight_bits
         deployment.precision.activation_bits = mapping.quantization.activation_bits
+        if mapping.chip.HasField("array"):
+            deployment.array.CopyFrom(without_errors(mapping.chip.array))
     for number, tile in enumerate(ctg.tiles):
         outputs = sorted(sent[number], key=lambda connection: channels[connection.id])
         deployment.tiles.add(

@@ -33,6 +33,7 @@ def resume(stored: Artifact, settings: CompileSettings, has_samples: bool) -> Ar
     options = resolve_options(settings, provenance.options)
     if not has_samples and not options.random_calibration:
         _keep_adc_ranges(mapping, chip, settings)
+    _adopt_cell_bits(mapping, chip)
     edited = [
         row
         for row in _SUPPLIABLE
@@ -80,6 +81,13 @@ def _keep_adc_ranges(mapping: Mapping, chip: Chip, settings: CompileSettings) ->
     if chip.precision.adc_range == AdcRange.ADC_RANGE_COLUMN and warning not in mapping.warnings:
         mapping.warnings.append(warning)
     chip.precision.ClearField("adc_range")
+
+
+def _adopt_cell_bits(mapping: Mapping, chip: Chip) -> None:
+    """Only the analysis reads that key, so its change must not ask for calibration data."""
+    mapping.chip.precision.cell_bits = chip.precision.cell_bits
+    if mapping.deployment.HasField("precision"):
+        mapping.deployment.precision.cell_bits = chip.precision.cell_bits
 
 
 def record_digests(mapping: Mapping) -> None:

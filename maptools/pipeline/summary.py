@@ -43,12 +43,12 @@ def summarize(mapping: Mapping) -> Summary:
     )
     if mapping.HasField("device_graph"):
         _count_dispatch(mapping, summary)
-    if mapping.HasField("ctg"):
-        _count_reads(mapping, summary)
     _count_traffic(mapping, summary)
     _note_signal(mapping.adc_calibration.signal, summary)
     for name in _FROM_ANALYSIS:
         setattr(summary, name, getattr(mapping.analysis, name))
+    if mapping.HasField("ctg"):
+        _count_work(mapping, summary)
     return summary
 
 
@@ -97,22 +97,36 @@ def _utilization(mapping: Mapping) -> float:
     return sum(weights for *_, weights in _model_weights(mapping)) / cells if cells else 0.0
 
 
-def _count_reads(mapping: Mapping, summary: Summary) -> None:
+def _count_work(mapping: Mapping, summary: Summary) -> None:
     computed: Counter[int] = Counter()
     summary.reads_per_frame = 0
     for root in (tile for tile in mapping.ctg.tiles if is_root(tile.id)):
         footprint = Footprint.of_root(root.config)
         summary.reads_per_frame = max(summary.reads_per_frame, footprint.reads)
         computed[root.id.layer] += footprint.summed.pixels * root.config.xbar_num_ochan
-    work = 0.0
+    work, frame_work, images = 0.0, 0.0, _images(mapping)
     for layer, conv, weights in _model_weights(mapping):
         # The zeros that a ConvTranspose inserts are no work of the model's.
         windows = pixels(conv.output_size if pixels(conv.input_dilation) == 1 else conv.input_size)
         # Copies leave out the pixels that their Pool never reads.
         share = computed[layer] / (pixels(conv.output_size) * conv.output_channels)
-        work += weights * windows * min(share, 1)
+        work += (own := weights * windows * min(share, 1))
+        frame_work += own * images[layer]
     possible = _cells(mapping) * summary.reads_per_frame
     summary.mac_utilization = work / possible if possible else 0.0
+    if mapping.HasField("analysis"):
+        teraoperations, joules = 2e-12 * frame_work, summary.energy_joules_per_frame
+        summary.tops = teraoperations * summary.frames_per_second
+        summary.tops_per_watt = teraoperations / joules if joules else 0.0
+
+
+def _images(mapping: Mapping) -> list[int]:
+    """Return the images of each layer in one frame."""
+    graph, images = mapping.device_graph, list[int]()
+    for box in (op.inputs[0] for op in graph.operators):
+        is_bridge = box.HasField("bridge")
+        images.append(graph.bridges[box.bridge].view.images if is_bridge else images[box.layer])
+    return images
 
 
 def _note_signal(signal: Signal, summary: Summary) -> None:

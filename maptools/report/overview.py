@@ -5,6 +5,7 @@ from collections import Counter
 from maptools.core.enums import enum_word
 from maptools.core.shapes import images_per_frame, pixels
 from maptools.core.stage_table import STAGES, stages_done
+from maptools.report.array import describe_array
 from maptools.report.signal import signal_rows
 from maptools.report.ties import find_ties
 from maptools.support.units import counted, plain, with_prefix
@@ -47,7 +48,8 @@ def _fit(mapping: Mapping) -> list[tuple[str, str]]:
     tiles = f"{summary.tiles} of {crossbar.rows}x{crossbar.cols}"
     if mapping.HasField("layout"):
         tiles += f", on a {summary.mesh_width}x{summary.mesh_height} mesh"
-    rows = [("tiles", tiles), ("utilization", f"{_percent(summary.utilization)} of their cells")]
+    rows = [("tiles", tiles), *zip(("array", ""), _array(mapping), strict=False)]
+    rows.append(("utilization", f"{_percent(summary.utilization)} of their cells"))
     if summary.reads_per_frame:
         reads = f"{summary.reads_per_frame:,} an image on the busiest crossbar"
         rows.append(
@@ -58,6 +60,13 @@ def _fit(mapping: Mapping) -> list[tuple[str, str]]:
         packed = len({p.layer for p in plans if pixels(p.pack) > 1})
         rows.append(("replication", f"{copied} copied, {packed} packed"))
     return rows
+
+
+def _array(mapping: Mapping) -> list[str]:
+    try:
+        return describe_array(mapping)
+    except ArithmeticError:  # `inspect` also shows unsound artifacts
+        return []
 
 
 def _against(load: int, bound: int) -> str:
@@ -110,8 +119,10 @@ def _analysis(mapping: Mapping) -> list[tuple[str, str]]:
         ("speed", speed + scope),
         ("bottleneck", _bottleneck(mapping)),
         ("cost", f"about {energy} a frame and {plain(summary.area_mm2)} mm2{scope}"),
-        ("", "such estimates are 28% off on average, and up to 70%"),
     ]
+    if summary.tops_per_watt:
+        tops = f"{plain(summary.tops)} TOPS, " if analysis.simulated else ""
+        rows.append(("throughput", f"{tops}about {plain(summary.tops_per_watt)} TOPS/W"))
     if analysis.simulated:
         rows.append(("buffers", f"{with_prefix(summary.buffer_values)} values"))
     return rows

@@ -12,6 +12,7 @@ from maptools.core.errors import MaptoolsError
 from maptools.core.shapes import images_per_frame
 from maptools.core.stage_table import has_stage
 from maptools.report import floor_plan, graphs, tables
+from maptools.report.array import describe_array
 from maptools.report.copies import divisions
 from maptools.report.details import details
 from maptools.report.export import DRAWINGS
@@ -30,7 +31,7 @@ _GRAPH_TITLES = {
     "origin-graph": "Origin graph",
     "host-graph": "Host graph",
 }
-_COMPONENTS = {"adcs": "ADCs", "dacs": "DACs"}
+_COMPONENTS = {"adcs": "ADCs", "dacs": "DACs", "digital": "other digital parts"}
 # The page has one script, made of these. Each uses only those before it.
 _SCRIPTS = ("dom", "keyboard", "zoom", "tables", "plan", "views", "selection", "graphs", "start")
 
@@ -69,6 +70,7 @@ def render(index: Index, title: str, planner: Planner | None) -> str:
         signal=signal_chart(mapping),
         connections=tables.connections(index),
         host_operators=tables.host_operators(index),
+        array=describe_array(mapping),
         energies=_components(mapping.analysis.energy_joules),
         areas=_components(mapping.analysis.areas_mm2),
         details=details(index),

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from maptools.core.array import has_random_errors
 from maptools.support.units import counted
 from maptools.v1.mapping_pb2 import Mapping
 from maptools.v1.quant_pb2 import CALIBRATION_SOURCE_RANDOM
@@ -51,8 +52,8 @@ def basis(mapping: Mapping) -> str:
     is_random = mapping.quantization.source == CALIBRATION_SOURCE_RANDOM
     frames = counted(mapping.adc_calibration.signal.frames, "frame")
     text = f"measured on {frames} of {'random' if is_random else 'calibration'} data"
-    errors = (value for field, value in mapping.chip.analog.ListFields() if field.name != "seed")
-    return text + (", without the cells' errors" if any(errors) else "")
+    has_errors = has_random_errors(mapping.chip) or mapping.chip.array.wires.ohms_per_cell
+    return text + (", without the cells' errors, which an analog run adds" if has_errors else "")
 
 
 def signal_chart(mapping: Mapping) -> dict[str, Any] | None:

@@ -46,7 +46,7 @@ class Crossbar:
         self._weights = require_param(params, conv.weights, types, tile)
         shape = conv.output_channels, conv.input_channels // conv.groups, *sides(conv.kernel_size)
         require(self._weights.shape == shape, tile, "has weights of the wrong shape")
-        self.windows = Windows(tile, footprint, streams, max_rows)
+        self.windows = Windows(tile, footprint, streams, max_rows, deployment.HasField("array"))
         self.shape = Shape(streams[0].images, *footprint.summed.size, channels)
         self.reads = Shape(streams[0].images, *footprint.packs, columns)
         require_size(self.reads, tile, "its column sums")

@@ -11,7 +11,7 @@ from maptools.core.artifact import Artifact
 from maptools.core.stage_table import require_stage
 from maptools.core.tensors import Array
 from maptools.data.feeds import Frame
-from maptools.sim.analog import analog_crossbars
+from maptools.sim.analog.crossbar import analog_crossbars
 from maptools.sim.checks import require
 from maptools.sim.crossbar import Crossbar
 from maptools.sim.device import Device, Segment
@@ -30,11 +30,11 @@ Table = MutableMapping[str, Array]
 class Engine:
     """A checked deployment, which runs frames."""
 
-    def __init__(self, artifact: Artifact, analog: bool = False) -> None:
+    def __init__(self, artifact: Artifact, analog: bool = False, age: float = 0) -> None:
         require_stage(artifact.mapping, Stage.STAGE_DEPLOY, "to run it")
         self.deployment = artifact.mapping.deployment
         self._params = artifact.params
-        crossbars = analog_crossbars(artifact.mapping) if analog else Crossbar
+        crossbars = analog_crossbars(artifact.mapping, age) if analog else Crossbar
         self.device = Device(self.deployment, self._params, crossbars)
         self._host = Host(artifact.mapping.host_graph, self._params)
         self._check_schedule()

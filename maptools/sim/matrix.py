@@ -27,18 +27,21 @@ def _reaches(cells: Array) -> Array:
 class Matrix:
     """Cells [columns, rows], in a float type that BLAS multiplies.
 
-    Integer cells give exact sums for inputs of a byte. With `diagonal`, column c reads only
-    each `columns`th row from row c, and has only those cells, as on a depthwise or identity Conv.
+    Integer cells give exact sums for inputs of a byte, and count in steps of 1 / `units`, a
+    power of two. With `diagonal`, column c reads only each `columns`th row from row c, and has
+    only those cells, as on a depthwise or identity Conv.
     """
 
-    def __init__(self, cells: Array, diagonal: bool = False) -> None:
+    def __init__(self, cells: Array, diagonal: bool = False, units: int = 1) -> None:
         self._diagonal = diagonal
         self.reaches = _reaches(cells) if cells.dtype.kind == "i" else np.zeros(1, np.int32)
-        self.reach = int(self.reaches.max())
+        self.reach = int(self.reaches.max()) / units
         # Unsigned inputs stay under 2^8. Signed ones reach only 2^7, but they can make the
         # negative cells add to the positive ones.
-        self.dtype = exact_type(self.reach * 2**8)
+        self.dtype = exact_type(self.reach * units * 2**8)
         self._cells = np.ascontiguousarray(cells.T, self.dtype)
+        if units > 1:
+            self._cells /= units
 
     def divisors(self) -> Array:
         """Return the greatest common divisor of each column's integer cells, or 1 for zeros."""
@@ -94,13 +97,15 @@ class ByteMatrix:
         self._multiplier, self._units = multiplier, units
         self._dtype = exact_type(2 * self.reach * units)
         self._low, self._high = np.ascontiguousarray(cells.T, np.int8), None
-        if cells.dtype != np.int8:
+        if cells.dtype != np.int8 and not np.array_equal(self._low, cells.T):
             self._high = np.ascontiguousarray((cells.T - self._low) >> 8, np.int8)
 
     def multiply(self, bits: Array) -> Array:
+        bits = np.ascontiguousarray(bits)
         sums = self._multiplier(bits, self._low)
-        if self._high is None:
+        if self._high is not None:
+            sums += self._multiplier(bits, self._high) << 8
+        if self._units == 1:
             return sums.astype(self._dtype)
-        sums += self._multiplier(bits, self._high) << 8
         scaled: Array = np.multiply(sums, 1 / self._units, dtype=self._dtype)
         return scaled

@@ -4,12 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from maptools.core.age import Age, age_seconds
 from maptools.core.artifact import Artifact, as_artifact
 from maptools.core.errors import DataError
 from maptools.core.tensors import Array
 from maptools.data.feeds import Feeds, Frame, check_feeds
 from maptools.data.ranges import measure, range_warnings
 from maptools.data.warnings import issue
+from maptools.sim.analog.ageing import age_warnings
 from maptools.sim.checks import require
 from maptools.sim.engine import Engine
 from maptools.sim.observer import Observer
@@ -22,12 +24,17 @@ from maptools.support.units import counted
 class Simulator:
     """Runs an artifact again and again, without programming the crossbars each time.
 
-    With `analog`, inputs enter a bit at a time, through the chip's noisy cells and its ADCs.
+    With `analog`, inputs go through the chip's noisy cells and its ADCs. `age` implies that, and is
+    the time since they were programmed: text such as "1d", a timedelta or a number of seconds.
     """
 
-    def __init__(self, artifact: Artifact | StrPath, analog: bool = False) -> None:
+    def __init__(
+        self, artifact: Artifact | StrPath, analog: bool = False, age: Age | None = None
+    ) -> None:
         artifact = as_artifact(artifact)
-        self._engine = Engine(artifact, analog)
+        analog, seconds = analog or age is not None, 0 if age is None else age_seconds(age)
+        self._engine = Engine(artifact, analog, seconds)
+        issue(age_warnings(artifact.mapping.chip, seconds))
         self._deployment = self._engine.deployment
         self._artifact = artifact
         self._analog = analog
@@ -86,7 +93,8 @@ def run(
     inputs: Feeds,
     *,
     analog: bool = False,
+    age: Age | None = None,
     progress: Progress = silent,
 ) -> dict[str, Array]:
     """Simulate the artifact. Return its outputs by name, for inputs by name or a lone array."""
-    return Simulator(artifact, analog).run(inputs, progress)
+    return Simulator(artifact, analog, age).run(inputs, progress)

@@ -18,16 +18,24 @@ Pixels = tuple[slice, slice, slice]
 # A piece is small enough for the cache, but large enough to pay for BLAS's packing of the cells.
 _PIECE_VALUES = 2**18
 _FEWEST_LINES = 400
+# Bit planes take a byte a value, where a float takes four.
+_FEWEST_PLANE_LINES = 4 * _FEWEST_LINES
 
 
 class Windows:
     """The rows of one tile. Row r reads input channel `channels[r]`. A window serves one pack.
 
-    The order of rows changes no sum, so they are kept in the order of their values in memory.
+    Rows are in the order of their values in memory, which is quickest. With `physical` they are
+    in the config's order, on which subarrays and wires depend.
     """
 
     def __init__(
-        self, tile: DeployedTile, footprint: Footprint, streams: Sequence[Shape], max_rows: int
+        self,
+        tile: DeployedTile,
+        footprint: Footprint,
+        streams: Sequence[Shape],
+        max_rows: int,
+        physical: bool,
     ) -> None:
         require(streams, tile, "has no cast input")
         alike = all(stream.images == streams[0].images for stream in streams)
@@ -50,7 +58,8 @@ class Windows:
             origins[stream] = self._depth - used.start
             self._depth += used.stop - used.start
         require_size((streams[0].images, *self._padded, self._depth), tile, "its padded input")
-        runs.sort()
+        if not physical:
+            runs.sort()
         self._spans: list[list[int]] = []
         for position, stream, offset, first, end in runs:
             y, x = divmod(position, len(across.taps))
@@ -102,7 +111,8 @@ class Windows:
 
     def pieces(self, images: int, planes: int = 1) -> Iterator[Pixels]:
         """Cut the output into pieces for im2col, each pixel as `planes` lines of rows."""
-        most = max(_PIECE_VALUES // self._widest, _FEWEST_LINES) // planes
+        fewest = _FEWEST_PLANE_LINES if planes > 1 else _FEWEST_LINES
+        most = max(_PIECE_VALUES // self._widest, fewest) // planes
         height, width = self.output_size
         for n in _even_slices(images, most // (height * width)):
             for y in _even_slices(height, most // width):

@@ -3,6 +3,18 @@
 import math
 
 _PREFIXES = dict(zip(range(-5, 5), ["f", "p", "n", "µ", "m", "", "k", "M", "G", "T"], strict=True))
+SECONDS_IN = {"s": 1, "min": 60, "h": 3600, "d": 86_400, "y": 365 * 86_400}
+
+
+def divide_up(amount: int, by: int) -> int:
+    return -(-amount // by)
+
+
+def duration(seconds: float) -> str:
+    """Return it in the largest unit that gives a whole number, such as `90min` or `2d`."""
+    whole = (unit for unit, size in reversed(SECONDS_IN.items()) if seconds and not seconds % size)
+    unit = next(whole, "s")
+    return f"{seconds / SECONDS_IN[unit]:.12g}{unit}"
 
 
 def with_prefix(value: float, unit: str = "") -> str:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from maptools.core.age import age_seconds
 from maptools.core.chip import LARGEST_MESH, load_chip_on, preset_names
 from maptools.core.chip_changes import chip_changes, flatten
 from maptools.core.enums import enum_word, squeeze
@@ -19,6 +20,7 @@ from maptools.pipeline.options import compile_settings, resolve_options
 from maptools.support.errors import check_limit, suggest
 from maptools.support.files import StrPath, path_kind
 from maptools.support.settings_files import read_settings
+from maptools.support.units import duration
 from maptools.v1.options_pb2 import CompileSettings
 
 _RATE_AXES = ("replicate", "fps")
@@ -28,14 +30,16 @@ AXES = (
     *(*_RATE_AXES, "place", "route", "effort"),
 )
 _FILES, _IMAGE_KEYS = ("calibration", "data", "classes"), ("image_size", "mean", "std")
-_KEYS = ("models", *AXES, "seed", "set", "input_shapes", *_FILES, *_IMAGE_KEYS, "analog")
+_SWITCHES = "analog", "against"
+_KEYS = ("models", *AXES, "seed", "set", "age", "input_shapes", *_FILES, *_IMAGE_KEYS, *_SWITCHES)
 _SYNONYMS = {"model": "models", "chips": "chip", "xbars": "xbar", "seeds": "seed"}
-_SYNONYMS |= {"crossbar": "xbar", "crossbars": "xbar", "inputshape": "input_shapes"}
+_SYNONYMS |= {"crossbar": "xbar", "crossbars": "xbar", "inputshape": "input_shapes", "ages": "age"}
 
 
 @dataclass
 class Plan:
-    # The values of "model", of keywords of `compile`, and of chip fields such as "mesh.width".
+    # The values of "model", of keywords of `compile`, of chip fields such as "mesh.width", and
+    # of "age".
     axes: dict[str, list[Any]] = field(default_factory=dict)
     input_shapes: dict[str, Any] = field(default_factory=dict)
     calibration: str = ""
@@ -43,6 +47,7 @@ class Plan:
     classes: str = ""
     images: ImageOptions = field(default_factory=ImageOptions)
     analog: bool = False
+    against: bool = False
     # Where each file that the plan names is. Rows show the names as they were given.
     paths: dict[str, Path] = field(default_factory=dict)
 
@@ -58,7 +63,8 @@ class Plan:
     def keywords(self, point: Mapping[str, Any]) -> dict[str, Any]:
         """Return a point's keywords of `compile`, but for its chip."""
         keywords = {key: point.get(key) for key in (*AXES[1:], "seed")}
-        changes = {key: point[key] for key in point if key not in (*keywords, "model", "chip")}
+        others = *keywords, "model", "chip", "age"
+        changes = {key: point[key] for key in point if key not in others}
         is_random = "quantize" in point and self.calibration.lower() == "random"
         return keywords | {
             "set": changes,
@@ -93,9 +99,12 @@ def make_plan(file: StrPath | None, given: Mapping[str, Any]) -> Plan:
         raise OptionError("a sweep needs at least one model", "models")
     plan.axes = {"model": table["models"], **{key: table[key] for key in AXES if key in table}}
     plan.axes |= {**chip_fields, "seed": table.get("seed", [0])}
+    if "age" in table:
+        plan.axes["age"] = table["age"]
     for chip in table.get("chip", []):
         plan.check_chip(chip)
-    plan.input_shapes, plan.analog = table.get("input_shapes", {}), table.get("analog", False)
+    plan.input_shapes, plan.against = table.get("input_shapes", {}), table.get("against", False)
+    plan.analog = table.get("analog", False) or "age" in table
     plan.calibration, plan.data = table.get("calibration", ""), table.get("data", "")
     plan.classes, plan.images = table.get("classes", ""), ImageOptions(*map(table.get, _IMAGE_KEYS))
     folders = [name for name, path in plan.paths.items() if path_kind(path) == "folder"]
@@ -106,7 +115,10 @@ def make_plan(file: StrPath | None, given: Mapping[str, Any]) -> Plan:
     if ("quantize" in table) != bool(plan.calibration):
         raise OptionError("quantize and calibration (a file, or `random`) go together")
     if plan.analog and not (plan.data and plan.calibration):
-        raise OptionError("analog needs quantize, calibration and data", "analog")
+        key = "age" if "age" in table else "analog"
+        raise OptionError(f"{key} needs quantize, calibration and data", key)
+    if plan.against and not plan.data:
+        raise OptionError("against needs data", "against")
     points = math.prod(map(len, plan.axes.values()))
     check_limit("the number of points in the sweep", points, MAX_SWEEP_POINTS)
     for replicate, fps in itertools.product(*(table.get(key, [None]) for key in _RATE_AXES)):
@@ -129,7 +141,10 @@ def _checked(keys: Mapping[str, Any], folder: Path, plan: Plan) -> dict[str, Any
             continue
         if key in ("set", "input_shapes"):
             table[key] = _checked_table(key, value)
-        elif key == "analog":
+        elif key == "age":
+            # As text, so that a number without a unit is refused.
+            table[key] = [duration(age_seconds(str(item))) for item in _values(key, value)]
+        elif key in _SWITCHES:
             table[key] = _of_type(key, value, bool, "true or false")
         elif key in _IMAGE_KEYS:
             table[key] = _image_option(key, plain_value(value))

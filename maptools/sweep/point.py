@@ -13,6 +13,7 @@ from maptools.core.errors import FileError, MaptoolsError
 from maptools.data.samples import ImageOptions
 from maptools.data.warnings import DATA_CODES
 from maptools.pipeline import run_stages
+from maptools.sim.accuracy.chips import accuracy_figures
 from maptools.sim.accuracy.evaluation import evaluate_quietly
 from maptools.v1.options_pb2 import CompileSettings
 from maptools.v1.summary_pb2 import Summary
@@ -28,6 +29,8 @@ class Task(TypedDict):
     # The fields of ImageOptions, for those of the paths that are folders.
     images: list[Any]
     analog: bool
+    age: str | None
+    against: bool
     model_sha256: str
 
 
@@ -81,16 +84,19 @@ def _figures(task: Task) -> dict[str, Any]:
         for field in Summary.DESCRIPTOR.fields
         if not field.has_presence or field in dict(artifact.summary.ListFields())
     }
+    figures["adc_bits"] = artifact.mapping.chip.precision.adc_bits
     warnings = list(artifact.mapping.warnings)
     if task["data"]:
         evaluation = evaluate_quietly(
             artifact,
             task["data"],
             analog=task["analog"],
+            age=task["age"],
+            against=task["model"] if task["against"] else None,
             images=_images(task, task["data"]),
             classes=task["classes"] or None,
         )
-        figures |= {"top1": evaluation.top1, "top5": evaluation.top5}
+        figures |= accuracy_figures(evaluation)
         warnings += [warning for warning in evaluation.warnings if warning not in warnings]
     figures["warnings"] = " ".join(warning.code for warning in warnings)
     figures["data_warnings"] = {w.code: w.message for w in warnings if w.code in DATA_CODES}

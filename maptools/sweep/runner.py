@@ -16,8 +16,9 @@ from maptools.support.files import StrPath, check_output
 from maptools.support.progress import Progress, silent
 from maptools.sweep.journal import append_to_journal, read_journal
 from maptools.sweep.plan import Plan, make_plan
+from maptools.sweep.plot import plot
 from maptools.sweep.point import Outcome, Task, failure, file_digest
-from maptools.sweep.trade_offs import Row, mark_best, plot
+from maptools.sweep.trade_offs import Row, mark_best
 from maptools.v1.mapping_pb2 import Warning
 from maptools.v1.summary_pb2 import Summary
 from maptools.version import __version__
@@ -98,6 +99,8 @@ def _tasks(plan: Plan, outcomes: dict[str, Outcome]) -> tuple[dict[str, Row], di
         content = [digests(point["model"], True), digests(plan.calibration), digests(plan.data)]
         if plan.classes or any(plan.images):
             content.append([*digests(plan.classes), json.dumps(plan.images)])
+        if plan.against or "age" in point:
+            content.append([json.dumps([plan.against, point.get("age")])])
         try:
             settings = json_format.MessageToDict(plan.settings(point))
         except MaptoolsError as error:
@@ -114,6 +117,8 @@ def _tasks(plan: Plan, outcomes: dict[str, Outcome]) -> tuple[dict[str, Row], di
                 classes=str(plan.paths.get(plan.classes, "")),
                 images=list(plan.images),
                 analog=plan.analog,
+                age=point.get("age"),
+                against=plan.against,
                 model_sha256=content[0][0],
             )
         points[repr(point)] = {**point, "key": key}
@@ -125,7 +130,8 @@ def _write_table(
 ) -> list[Row]:
     header = [*plan.axes, "status", "best", *_FIGURES[:_FIRST_FIGURES]]
     header += [*(("top1", "top5") if plan.data else ()), "warnings", "reason"]
-    header += _FIGURES[_FIRST_FIGURES:]
+    header += [*_FIGURES[_FIRST_FIGURES:], "adc_bits"]
+    header += ["agreement", "snr_db"] if plan.against else []
     rows = []
     for point in points.values():
         outcome = outcomes.get(point["key"])

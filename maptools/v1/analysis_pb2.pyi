@@ -53,12 +53,15 @@ class Breakdown(_message.Message):
     ADCS_FIELD_NUMBER: _builtins.int
     BUFFERS_FIELD_NUMBER: _builtins.int
     ROUTERS_FIELD_NUMBER: _builtins.int
+    DIGITAL_FIELD_NUMBER: _builtins.int
     crossbars: _builtins.float
     dacs: _builtins.float
     adcs: _builtins.float
     buffers: _builtins.float
     routers: _builtins.float
     """Both meshes, with their links."""
+    digital: _builtins.float
+    """The rest of the tiles: see Costs.digital_joules."""
     def __init__(
         self,
         *,
@@ -67,10 +70,11 @@ class Breakdown(_message.Message):
         adcs: _builtins.float = ...,
         buffers: _builtins.float = ...,
         routers: _builtins.float = ...,
+        digital: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["adcs", b"adcs", "buffers", b"buffers", "crossbars", b"crossbars", "dacs", b"dacs", "routers", b"routers"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["adcs", b"adcs", "buffers", b"buffers", "crossbars", b"crossbars", "dacs", b"dacs", "digital", b"digital", "routers", b"routers"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

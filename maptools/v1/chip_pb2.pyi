@@ -8,6 +8,7 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from maptools.v1 import array_pb2 as _array_pb2
 from maptools.v1 import geometry_pb2 as _geometry_pb2
 from maptools.v1 import operator_pb2 as _operator_pb2
 import builtins as _builtins
@@ -29,18 +30,18 @@ class _AdcRangeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_AdcRange.Val
     DESCRIPTOR: _descriptor.EnumDescriptor
     ADC_RANGE_UNSPECIFIED: _AdcRange.ValueType  # 0
     ADC_RANGE_TILE: _AdcRange.ValueType  # 1
-    """All of them: DeployedTile.adc_step."""
+    """All of them, or all of one weight slice: DeployedTile.adc_step and adc_slice_steps."""
     ADC_RANGE_COLUMN: _AdcRange.ValueType  # 2
-    """Those of one crossbar column: DeployedTile.adc_column_steps."""
+    """Those of one physical column: DeployedTile.adc_column_steps."""
 
 class AdcRange(_AdcRange, metaclass=_AdcRangeEnumTypeWrapper):
     """Which of a tile's conversions share one step of the ADC, and so one range."""
 
 ADC_RANGE_UNSPECIFIED: AdcRange.ValueType  # 0
 ADC_RANGE_TILE: AdcRange.ValueType  # 1
-"""All of them: DeployedTile.adc_step."""
+"""All of them, or all of one weight slice: DeployedTile.adc_step and adc_slice_steps."""
 ADC_RANGE_COLUMN: AdcRange.ValueType  # 2
-"""Those of one crossbar column: DeployedTile.adc_column_steps."""
+"""Those of one physical column: DeployedTile.adc_column_steps."""
 Global___AdcRange: _TypeAlias = AdcRange  # noqa: Y015
 
 @_typing.final
@@ -140,13 +141,16 @@ class Precision(_message.Message):
     accumulator_bits: _builtins.int
     """The width of partial sums and of the bias, from 8 to 32."""
     adc_bits: _builtins.int
-    """The width of an ADC's result, from 2 to 32. Each column is converted once for each bit
-    plane of the input.
+    """The width of an ADC's result, from 2 to 32. Without Chip.array, each column is converted
+    once for each bit plane of the input.
     """
     table_bits: _builtins.int
     """The width of the index into an activation table, from 2 to 12."""
     cell_bits: _builtins.int
-    """Bits that one physical cell holds; 1 to 8. It scales energy and area only."""
+    """From 1 to 8. Without Chip.array, the cells' energy and area count ceil(weight_bits /
+    cell_bits) times, and nothing else changes. For real slices use PhysicalArray.cell_bits;
+    with an array this must be 8, or equal to that.
+    """
     adc_range: Global___AdcRange.ValueType
     """Absent in a Mapping means TILE. A chip file that leaves it out gets the default preset's
     COLUMN, unless it needs no other value from that preset: it is then a whole chip of
@@ -210,7 +214,9 @@ Global___Precision: _TypeAlias = Precision  # noqa: Y015
 
 @_typing.final
 class AnalogErrors(_message.Message):
-    """Errors of the analog crossbar, for `run --analog`. An absent field means 0."""
+    """Errors of the analog crossbar, for `run --analog`. An absent field means 0. With Chip.array
+    they apply to each cell of each slice, and the largest weight is a cell's top level.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -281,7 +287,7 @@ class Timing(_message.Message):
     IDEAL_LINKS_FIELD_NUMBER: _builtins.int
     BRIDGE_PIXELS_PER_SECOND_FIELD_NUMBER: _builtins.int
     array_read_seconds: _builtins.float
-    """The time that the crossbar takes to read one bit plane of its input."""
+    """The time of one read of the array, which applies PhysicalArray.input_bits of its input."""
     adc_samples_per_second: _builtins.float
     """How many conversions one ADC makes in a second."""
     link_bits: _builtins.int
@@ -289,7 +295,9 @@ class Timing(_message.Message):
     link_hertz: _builtins.float
     """How many cycles a link makes in a second."""
     columns_per_adc: _builtins.int
-    """Columns that share an ADC: a tile has ceil(crossbar.cols / columns_per_adc) ADCs."""
+    """Physical columns that share an ADC. A tile, or each of its subarrays, has
+    ceil(columns / columns_per_adc) ADCs; a pair that is subtracted digitally has them twice.
+    """
     ideal_links: _builtins.bool
     """If true, the links and local ports of both meshes take no time. They still cost energy."""
     bridge_pixels_per_second: _builtins.float
@@ -382,11 +390,17 @@ class Costs(_message.Message):
     BUFFER_MM2_PER_BIT_FIELD_NUMBER: _builtins.int
     ROUTER_JOULES_PER_BIT_FIELD_NUMBER: _builtins.int
     ROUTER_AREA_MM2_FIELD_NUMBER: _builtins.int
+    TILES_PER_ROUTER_FIELD_NUMBER: _builtins.int
+    DIGITAL_JOULES_FIELD_NUMBER: _builtins.int
+    DIGITAL_AREA_MM2_FIELD_NUMBER: _builtins.int
+    TILE_MEMORY_BYTES_FIELD_NUMBER: _builtins.int
     cell_read_joules: _builtins.float
-    """The energy of reading one physical cell for one bit plane."""
+    """The energy of one physical cell in one read."""
     cell_area_mm2: _builtins.float
     dac_joules: _builtins.float
-    """The energy that a row's 1-bit DAC uses for one bit plane."""
+    """The energy that a row's DAC uses in one read. Each subarray has its own DACs, and the two
+    arrays of a pair share them.
+    """
     dac_area_mm2: _builtins.float
     buffer_joules_per_bit: _builtins.float
     """The energy of reading one bit from a buffer, or of writing it."""
@@ -394,7 +408,20 @@ class Costs(_message.Message):
     router_joules_per_bit: _builtins.float
     """The energy of moving one bit over one link."""
     router_area_mm2: _builtins.float
-    """The area of the packet router and the merge router at one position, together."""
+    """The area of a packet router and a merge router, together."""
+    tiles_per_router: _builtins.int
+    """How many positions of the mesh share that area. It does not change the timing, in which each
+    position has its own links. Absent means 1.
+    """
+    digital_joules: _builtins.float
+    """The rest of a tile, such as its adders, registers and buses: their energy for each
+    conversion, and their area in one tile. Absent means 0.
+    """
+    digital_area_mm2: _builtins.float
+    tile_memory_bytes: _builtins.int
+    """The size of the one memory in which a tile keeps all its buffers. A tile's area counts this,
+    unless its buffers need more, which gives a warning. Absent means 0, and no warning.
+    """
     @_builtins.property
     def adcs(self) -> _containers.RepeatedCompositeFieldContainer[Global___AdcCost]:
         """The costs of ADCs of some widths. For a width between or beyond these, each further bit
@@ -413,10 +440,14 @@ class Costs(_message.Message):
         buffer_mm2_per_bit: _builtins.float | None = ...,
         router_joules_per_bit: _builtins.float | None = ...,
         router_area_mm2: _builtins.float | None = ...,
+        tiles_per_router: _builtins.int | None = ...,
+        digital_joules: _builtins.float | None = ...,
+        digital_area_mm2: _builtins.float | None = ...,
+        tile_memory_bytes: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_buffer_joules_per_bit", b"_buffer_joules_per_bit", "_buffer_mm2_per_bit", b"_buffer_mm2_per_bit", "_cell_area_mm2", b"_cell_area_mm2", "_cell_read_joules", b"_cell_read_joules", "_dac_area_mm2", b"_dac_area_mm2", "_dac_joules", b"_dac_joules", "_router_area_mm2", b"_router_area_mm2", "_router_joules_per_bit", b"_router_joules_per_bit", "buffer_joules_per_bit", b"buffer_joules_per_bit", "buffer_mm2_per_bit", b"buffer_mm2_per_bit", "cell_area_mm2", b"cell_area_mm2", "cell_read_joules", b"cell_read_joules", "dac_area_mm2", b"dac_area_mm2", "dac_joules", b"dac_joules", "router_area_mm2", b"router_area_mm2", "router_joules_per_bit", b"router_joules_per_bit"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_buffer_joules_per_bit", b"_buffer_joules_per_bit", "_buffer_mm2_per_bit", b"_buffer_mm2_per_bit", "_cell_area_mm2", b"_cell_area_mm2", "_cell_read_joules", b"_cell_read_joules", "_dac_area_mm2", b"_dac_area_mm2", "_dac_joules", b"_dac_joules", "_digital_area_mm2", b"_digital_area_mm2", "_digital_joules", b"_digital_joules", "_router_area_mm2", b"_router_area_mm2", "_router_joules_per_bit", b"_router_joules_per_bit", "_tile_memory_bytes", b"_tile_memory_bytes", "_tiles_per_router", b"_tiles_per_router", "buffer_joules_per_bit", b"buffer_joules_per_bit", "buffer_mm2_per_bit", b"buffer_mm2_per_bit", "cell_area_mm2", b"cell_area_mm2", "cell_read_joules", b"cell_read_joules", "dac_area_mm2", b"dac_area_mm2", "dac_joules", b"dac_joules", "digital_area_mm2", b"digital_area_mm2", "digital_joules", b"digital_joules", "router_area_mm2", b"router_area_mm2", "router_joules_per_bit", b"router_joules_per_bit", "tile_memory_bytes", b"tile_memory_bytes", "tiles_per_router", b"tiles_per_router"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_buffer_joules_per_bit", b"_buffer_joules_per_bit", "_buffer_mm2_per_bit", b"_buffer_mm2_per_bit", "_cell_area_mm2", b"_cell_area_mm2", "_cell_read_joules", b"_cell_read_joules", "_dac_area_mm2", b"_dac_area_mm2", "_dac_joules", b"_dac_joules", "_router_area_mm2", b"_router_area_mm2", "_router_joules_per_bit", b"_router_joules_per_bit", "adcs", b"adcs", "buffer_joules_per_bit", b"buffer_joules_per_bit", "buffer_mm2_per_bit", b"buffer_mm2_per_bit", "cell_area_mm2", b"cell_area_mm2", "cell_read_joules", b"cell_read_joules", "dac_area_mm2", b"dac_area_mm2", "dac_joules", b"dac_joules", "router_area_mm2", b"router_area_mm2", "router_joules_per_bit", b"router_joules_per_bit"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_buffer_joules_per_bit", b"_buffer_joules_per_bit", "_buffer_mm2_per_bit", b"_buffer_mm2_per_bit", "_cell_area_mm2", b"_cell_area_mm2", "_cell_read_joules", b"_cell_read_joules", "_dac_area_mm2", b"_dac_area_mm2", "_dac_joules", b"_dac_joules", "_digital_area_mm2", b"_digital_area_mm2", "_digital_joules", b"_digital_joules", "_router_area_mm2", b"_router_area_mm2", "_router_joules_per_bit", b"_router_joules_per_bit", "_tile_memory_bytes", b"_tile_memory_bytes", "_tiles_per_router", b"_tiles_per_router", "adcs", b"adcs", "buffer_joules_per_bit", b"buffer_joules_per_bit", "buffer_mm2_per_bit", b"buffer_mm2_per_bit", "cell_area_mm2", b"cell_area_mm2", "cell_read_joules", b"cell_read_joules", "dac_area_mm2", b"dac_area_mm2", "dac_joules", b"dac_joules", "digital_area_mm2", b"digital_area_mm2", "digital_joules", b"digital_joules", "router_area_mm2", b"router_area_mm2", "router_joules_per_bit", b"router_joules_per_bit", "tile_memory_bytes", b"tile_memory_bytes", "tiles_per_router", b"tiles_per_router"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__buffer_joules_per_bit: _TypeAlias = _typing.Literal["buffer_joules_per_bit"]  # noqa: Y015
     _WhichOneofArgType__buffer_joules_per_bit: _TypeAlias = _typing.Literal["_buffer_joules_per_bit", b"_buffer_joules_per_bit"]  # noqa: Y015
@@ -430,10 +461,18 @@ class Costs(_message.Message):
     _WhichOneofArgType__dac_area_mm2: _TypeAlias = _typing.Literal["_dac_area_mm2", b"_dac_area_mm2"]  # noqa: Y015
     _WhichOneofReturnType__dac_joules: _TypeAlias = _typing.Literal["dac_joules"]  # noqa: Y015
     _WhichOneofArgType__dac_joules: _TypeAlias = _typing.Literal["_dac_joules", b"_dac_joules"]  # noqa: Y015
+    _WhichOneofReturnType__digital_area_mm2: _TypeAlias = _typing.Literal["digital_area_mm2"]  # noqa: Y015
+    _WhichOneofArgType__digital_area_mm2: _TypeAlias = _typing.Literal["_digital_area_mm2", b"_digital_area_mm2"]  # noqa: Y015
+    _WhichOneofReturnType__digital_joules: _TypeAlias = _typing.Literal["digital_joules"]  # noqa: Y015
+    _WhichOneofArgType__digital_joules: _TypeAlias = _typing.Literal["_digital_joules", b"_digital_joules"]  # noqa: Y015
     _WhichOneofReturnType__router_area_mm2: _TypeAlias = _typing.Literal["router_area_mm2"]  # noqa: Y015
     _WhichOneofArgType__router_area_mm2: _TypeAlias = _typing.Literal["_router_area_mm2", b"_router_area_mm2"]  # noqa: Y015
     _WhichOneofReturnType__router_joules_per_bit: _TypeAlias = _typing.Literal["router_joules_per_bit"]  # noqa: Y015
     _WhichOneofArgType__router_joules_per_bit: _TypeAlias = _typing.Literal["_router_joules_per_bit", b"_router_joules_per_bit"]  # noqa: Y015
+    _WhichOneofReturnType__tile_memory_bytes: _TypeAlias = _typing.Literal["tile_memory_bytes"]  # noqa: Y015
+    _WhichOneofArgType__tile_memory_bytes: _TypeAlias = _typing.Literal["_tile_memory_bytes", b"_tile_memory_bytes"]  # noqa: Y015
+    _WhichOneofReturnType__tiles_per_router: _TypeAlias = _typing.Literal["tiles_per_router"]  # noqa: Y015
+    _WhichOneofArgType__tiles_per_router: _TypeAlias = _typing.Literal["_tiles_per_router", b"_tiles_per_router"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__buffer_joules_per_bit) -> _WhichOneofReturnType__buffer_joules_per_bit | None: ...
     @_typing.overload
@@ -447,9 +486,17 @@ class Costs(_message.Message):
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__dac_joules) -> _WhichOneofReturnType__dac_joules | None: ...
     @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__digital_area_mm2) -> _WhichOneofReturnType__digital_area_mm2 | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__digital_joules) -> _WhichOneofReturnType__digital_joules | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__router_area_mm2) -> _WhichOneofReturnType__router_area_mm2 | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__router_joules_per_bit) -> _WhichOneofReturnType__router_joules_per_bit | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__tile_memory_bytes) -> _WhichOneofReturnType__tile_memory_bytes | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__tiles_per_router) -> _WhichOneofReturnType__tiles_per_router | None: ...
 
 Global___Costs: _TypeAlias = Costs  # noqa: Y015
 
@@ -552,6 +599,7 @@ class Chip(_message.Message):
     TIMING_FIELD_NUMBER: _builtins.int
     COSTS_FIELD_NUMBER: _builtins.int
     BUFFERS_FIELD_NUMBER: _builtins.int
+    ARRAY_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """A label for people."""
     streams_per_tile: _builtins.int
@@ -590,6 +638,10 @@ class Chip(_message.Message):
     def buffers(self) -> Global___TileBuffers:
         """The capacity of every tile's buffers."""
 
+    @_builtins.property
+    def array(self) -> _array_pb2.PhysicalArray:
+        """Absent means one signed cell a weight, one input bit a read, and a conversion for each."""
+
     def __init__(
         self,
         *,
@@ -607,10 +659,11 @@ class Chip(_message.Message):
         timing: Global___Timing | None = ...,
         costs: Global___Costs | None = ...,
         buffers: Global___TileBuffers | None = ...,
+        array: _array_pb2.PhysicalArray | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_input_dilation", b"_input_dilation", "_streams_per_tile", b"_streams_per_tile", "_virtual_channels", b"_virtual_channels", "activations", b"activations", "analog", b"analog", "buffers", b"buffers", "costs", b"costs", "crossbar", b"crossbar", "input_dilation", b"input_dilation", "mesh", b"mesh", "precision", b"precision", "streams_per_tile", b"streams_per_tile", "timing", b"timing", "virtual_channels", b"virtual_channels"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_input_dilation", b"_input_dilation", "_streams_per_tile", b"_streams_per_tile", "_virtual_channels", b"_virtual_channels", "activations", b"activations", "analog", b"analog", "array", b"array", "buffers", b"buffers", "costs", b"costs", "crossbar", b"crossbar", "input_dilation", b"input_dilation", "mesh", b"mesh", "precision", b"precision", "streams_per_tile", b"streams_per_tile", "timing", b"timing", "virtual_channels", b"virtual_channels"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_input_dilation", b"_input_dilation", "_streams_per_tile", b"_streams_per_tile", "_virtual_channels", b"_virtual_channels", "activations", b"activations", "analog", b"analog", "buffers", b"buffers", "costs", b"costs", "crossbar", b"crossbar", "dead_links", b"dead_links", "dead_tiles", b"dead_tiles", "input_dilation", b"input_dilation", "mesh", b"mesh", "name", b"name", "precision", b"precision", "streams_per_tile", b"streams_per_tile", "timing", b"timing", "virtual_channels", b"virtual_channels"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_input_dilation", b"_input_dilation", "_streams_per_tile", b"_streams_per_tile", "_virtual_channels", b"_virtual_channels", "activations", b"activations", "analog", b"analog", "array", b"array", "buffers", b"buffers", "costs", b"costs", "crossbar", b"crossbar", "dead_links", b"dead_links", "dead_tiles", b"dead_tiles", "input_dilation", b"input_dilation", "mesh", b"mesh", "name", b"name", "precision", b"precision", "streams_per_tile", b"streams_per_tile", "timing", b"timing", "virtual_channels", b"virtual_channels"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__input_dilation: _TypeAlias = _typing.Literal["input_dilation"]  # noqa: Y015
     _WhichOneofArgType__input_dilation: _TypeAlias = _typing.Literal["_input_dilation", b"_input_dilation"]  # noqa: Y015

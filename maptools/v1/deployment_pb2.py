@@ -22,6 +22,7 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from maptools.v1 import array_pb2 as maptools_dot_v1_dot_array__pb2
 from maptools.v1 import chip_pb2 as maptools_dot_v1_dot_chip__pb2
 from maptools.v1 import ctg_pb2 as maptools_dot_v1_dot_ctg__pb2
 from maptools.v1 import geometry_pb2 as maptools_dot_v1_dot_geometry__pb2
@@ -30,27 +31,27 @@ from maptools.v1 import tensor_pb2 as maptools_dot_v1_dot_tensor__pb2
 from maptools.v1 import tile_pb2 as maptools_dot_v1_dot_tile__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cmaptools/v1/deployment.proto\x12\x0bmaptools.v1\x1a\x16maptools/v1/chip.proto\x1a\x15maptools/v1/ctg.proto\x1a\x1amaptools/v1/geometry.proto\x1a\x17maptools/v1/graph.proto\x1a\x18maptools/v1/tensor.proto\x1a\x16maptools/v1/tile.proto\"j\n\tInputPart\x12\x19\n\x0fvirtual_channel\x18\x01 \x01(\rH\x00\x12\x10\n\x06\x62ridge\x18\x02 \x01(\rH\x00\x12&\n\x06pixels\x18\x03 \x01(\x0b\x32\x16.maptools.v1.RectangleB\x08\n\x06source\"7\n\x0e\x41ssembledInput\x12%\n\x05parts\x18\x01 \x03(\x0b\x32\x16.maptools.v1.InputPart\"\x89\x01\n\tTileInput\x12\x19\n\x0fvirtual_channel\x18\x01 \x01(\rH\x00\x12\x10\n\x06\x62ridge\x18\x02 \x01(\rH\x00\x12\x30\n\tassembled\x18\x03 \x01(\x0b\x32\x1b.maptools.v1.AssembledInputH\x00\x12\x13\n\x0bis_unsigned\x18\x04 \x01(\x08\x42\x08\n\x06source\"\xd4\x03\n\x0c\x44\x65ployedTile\x12+\n\x08position\x18\x01 \x01(\x0b\x32\x19.maptools.v1.PhysicalTile\x12$\n\x02id\x18\x02 \x01(\x0b\x32\x18.maptools.v1.LogicalTile\x12\x0f\n\x07segment\x18\x03 \x01(\r\x12\'\n\x06\x63onfig\x18\x04 \x01(\x0b\x32\x17.maptools.v1.TileConfig\x12+\n\x0b\x63\x61st_inputs\x18\x05 \x03(\x0b\x32\x16.maptools.v1.TileInput\x12,\n\x0cgather_input\x18\x06 \x01(\x0b\x32\x16.maptools.v1.TileInput\x12\x17\n\x0foutput_channels\x18\x07 \x03(\r\x12+\n\x0b\x62ridge_taps\x18\x08 \x03(\x0b\x32\x16.maptools.v1.BridgeTap\x12\x15\n\x08\x61\x64\x63_step\x18\t \x01(\rH\x00\x88\x01\x01\x12)\n\x07\x62uffers\x18\n \x01(\x0b\x32\x18.maptools.v1.TileBuffers\x12-\n\routput_pixels\x18\x0b \x03(\x0b\x32\x16.maptools.v1.Rectangle\x12\x18\n\x10\x61\x64\x63_column_steps\x18\x0c \x03(\rB\x0b\n\t_adc_step\"l\n\x0bPacketRoute\x12 \n\x05input\x18\x01 \x01(\x0e\x32\x11.maptools.v1.Port\x12\x17\n\x0fvirtual_channel\x18\x02 \x01(\r\x12\"\n\x07outputs\x18\x03 \x03(\x0e\x32\x11.maptools.v1.Port\"R\n\nMergeRoute\x12!\n\x06inputs\x18\x01 \x03(\x0e\x32\x11.maptools.v1.Port\x12!\n\x06output\x18\x02 \x01(\x0e\x32\x11.maptools.v1.Port\"\x8d\x01\n\x06Router\x12+\n\x08position\x18\x01 \x01(\x0b\x32\x19.maptools.v1.PhysicalTile\x12.\n\x0cpacket_table\x18\x02 \x03(\x0b\x32\x18.maptools.v1.PacketRoute\x12&\n\x05merge\x18\x03 \x01(\x0b\x32\x17.maptools.v1.MergeRoute\"\xf2\x02\n\nDeployment\x12\x1f\n\x04mesh\x18\x01 \x01(\x0b\x32\x11.maptools.v1.Mesh\x12\'\n\x08\x63rossbar\x18\x02 \x01(\x0b\x32\x15.maptools.v1.Crossbar\x12)\n\tprecision\x18\x03 \x01(\x0b\x32\x16.maptools.v1.Precision\x12\'\n\x06inputs\x18\x04 \x03(\x0b\x32\x17.maptools.v1.TensorInfo\x12(\n\x07outputs\x18\x05 \x03(\x0b\x32\x17.maptools.v1.TensorInfo\x12&\n\x08schedule\x18\x06 \x03(\x0b\x32\x14.maptools.v1.Segment\x12$\n\x07\x62ridges\x18\x07 \x03(\x0b\x32\x13.maptools.v1.Bridge\x12(\n\x05tiles\x18\x08 \x03(\x0b\x32\x19.maptools.v1.DeployedTile\x12$\n\x07routers\x18\t \x03(\x0b\x32\x13.maptools.v1.Routerb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cmaptools/v1/deployment.proto\x12\x0bmaptools.v1\x1a\x17maptools/v1/array.proto\x1a\x16maptools/v1/chip.proto\x1a\x15maptools/v1/ctg.proto\x1a\x1amaptools/v1/geometry.proto\x1a\x17maptools/v1/graph.proto\x1a\x18maptools/v1/tensor.proto\x1a\x16maptools/v1/tile.proto\"j\n\tInputPart\x12\x19\n\x0fvirtual_channel\x18\x01 \x01(\rH\x00\x12\x10\n\x06\x62ridge\x18\x02 \x01(\rH\x00\x12&\n\x06pixels\x18\x03 \x01(\x0b\x32\x16.maptools.v1.RectangleB\x08\n\x06source\"7\n\x0e\x41ssembledInput\x12%\n\x05parts\x18\x01 \x03(\x0b\x32\x16.maptools.v1.InputPart\"\x89\x01\n\tTileInput\x12\x19\n\x0fvirtual_channel\x18\x01 \x01(\rH\x00\x12\x10\n\x06\x62ridge\x18\x02 \x01(\rH\x00\x12\x30\n\tassembled\x18\x03 \x01(\x0b\x32\x1b.maptools.v1.AssembledInputH\x00\x12\x13\n\x0bis_unsigned\x18\x04 \x01(\x08\x42\x08\n\x06source\"\xed\x03\n\x0c\x44\x65ployedTile\x12+\n\x08position\x18\x01 \x01(\x0b\x32\x19.maptools.v1.PhysicalTile\x12$\n\x02id\x18\x02 \x01(\x0b\x32\x18.maptools.v1.LogicalTile\x12\x0f\n\x07segment\x18\x03 \x01(\r\x12\'\n\x06\x63onfig\x18\x04 \x01(\x0b\x32\x17.maptools.v1.TileConfig\x12+\n\x0b\x63\x61st_inputs\x18\x05 \x03(\x0b\x32\x16.maptools.v1.TileInput\x12,\n\x0cgather_input\x18\x06 \x01(\x0b\x32\x16.maptools.v1.TileInput\x12\x17\n\x0foutput_channels\x18\x07 \x03(\r\x12+\n\x0b\x62ridge_taps\x18\x08 \x03(\x0b\x32\x16.maptools.v1.BridgeTap\x12\x15\n\x08\x61\x64\x63_step\x18\t \x01(\rH\x00\x88\x01\x01\x12)\n\x07\x62uffers\x18\n \x01(\x0b\x32\x18.maptools.v1.TileBuffers\x12-\n\routput_pixels\x18\x0b \x03(\x0b\x32\x16.maptools.v1.Rectangle\x12\x18\n\x10\x61\x64\x63_column_steps\x18\x0c \x03(\r\x12\x17\n\x0f\x61\x64\x63_slice_steps\x18\r \x03(\rB\x0b\n\t_adc_step\"l\n\x0bPacketRoute\x12 \n\x05input\x18\x01 \x01(\x0e\x32\x11.maptools.v1.Port\x12\x17\n\x0fvirtual_channel\x18\x02 \x01(\r\x12\"\n\x07outputs\x18\x03 \x03(\x0e\x32\x11.maptools.v1.Port\"R\n\nMergeRoute\x12!\n\x06inputs\x18\x01 \x03(\x0e\x32\x11.maptools.v1.Port\x12!\n\x06output\x18\x02 \x01(\x0e\x32\x11.maptools.v1.Port\"\x8d\x01\n\x06Router\x12+\n\x08position\x18\x01 \x01(\x0b\x32\x19.maptools.v1.PhysicalTile\x12.\n\x0cpacket_table\x18\x02 \x03(\x0b\x32\x18.maptools.v1.PacketRoute\x12&\n\x05merge\x18\x03 \x01(\x0b\x32\x17.maptools.v1.MergeRoute\"\x9d\x03\n\nDeployment\x12\x1f\n\x04mesh\x18\x01 \x01(\x0b\x32\x11.maptools.v1.Mesh\x12\'\n\x08\x63rossbar\x18\x02 \x01(\x0b\x32\x15.maptools.v1.Crossbar\x12)\n\tprecision\x18\x03 \x01(\x0b\x32\x16.maptools.v1.Precision\x12\'\n\x06inputs\x18\x04 \x03(\x0b\x32\x17.maptools.v1.TensorInfo\x12(\n\x07outputs\x18\x05 \x03(\x0b\x32\x17.maptools.v1.TensorInfo\x12&\n\x08schedule\x18\x06 \x03(\x0b\x32\x14.maptools.v1.Segment\x12$\n\x07\x62ridges\x18\x07 \x03(\x0b\x32\x13.maptools.v1.Bridge\x12(\n\x05tiles\x18\x08 \x03(\x0b\x32\x19.maptools.v1.DeployedTile\x12$\n\x07routers\x18\t \x03(\x0b\x32\x13.maptools.v1.Router\x12)\n\x05\x61rray\x18\n \x01(\x0b\x32\x1a.maptools.v1.PhysicalArrayb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'maptools.v1.deployment_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_INPUTPART']._serialized_start=195
-  _globals['_INPUTPART']._serialized_end=301
-  _globals['_ASSEMBLEDINPUT']._serialized_start=303
-  _globals['_ASSEMBLEDINPUT']._serialized_end=358
-  _globals['_TILEINPUT']._serialized_start=361
-  _globals['_TILEINPUT']._serialized_end=498
-  _globals['_DEPLOYEDTILE']._serialized_start=501
-  _globals['_DEPLOYEDTILE']._serialized_end=969
-  _globals['_PACKETROUTE']._serialized_start=971
-  _globals['_PACKETROUTE']._serialized_end=1079
-  _globals['_MERGEROUTE']._serialized_start=1081
-  _globals['_MERGEROUTE']._serialized_end=1163
-  _globals['_ROUTER']._serialized_start=1166
-  _globals['_ROUTER']._serialized_end=1307
-  _globals['_DEPLOYMENT']._serialized_start=1310
-  _globals['_DEPLOYMENT']._serialized_end=1680
+  _globals['_INPUTPART']._serialized_start=220
+  _globals['_INPUTPART']._serialized_end=326
+  _globals['_ASSEMBLEDINPUT']._serialized_start=328
+  _globals['_ASSEMBLEDINPUT']._serialized_end=383
+  _globals['_TILEINPUT']._serialized_start=386
+  _globals['_TILEINPUT']._serialized_end=523
+  _globals['_DEPLOYEDTILE']._serialized_start=526
+  _globals['_DEPLOYEDTILE']._serialized_end=1019
+  _globals['_PACKETROUTE']._serialized_start=1021
+  _globals['_PACKETROUTE']._serialized_end=1129
+  _globals['_MERGEROUTE']._serialized_start=1131
+  _globals['_MERGEROUTE']._serialized_end=1213
+  _globals['_ROUTER']._serialized_start=1216
+  _globals['_ROUTER']._serialized_end=1357
+  _globals['_DEPLOYMENT']._serialized_start=1360
+  _globals['_DEPLOYMENT']._serialized_end=1773
 # @@protoc_insertion_point(module_scope)

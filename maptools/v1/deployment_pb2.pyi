@@ -7,6 +7,7 @@ from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
+from maptools.v1 import array_pb2 as _array_pb2
 from maptools.v1 import chip_pb2 as _chip_pb2
 from maptools.v1 import ctg_pb2 as _ctg_pb2
 from maptools.v1 import geometry_pb2 as _geometry_pb2
@@ -152,6 +153,7 @@ class DeployedTile(_message.Message):
     BUFFERS_FIELD_NUMBER: _builtins.int
     OUTPUT_PIXELS_FIELD_NUMBER: _builtins.int
     ADC_COLUMN_STEPS_FIELD_NUMBER: _builtins.int
+    ADC_SLICE_STEPS_FIELD_NUMBER: _builtins.int
     segment: _builtins.int
     """Its device segment."""
     adc_step: _builtins.int
@@ -161,6 +163,9 @@ class DeployedTile(_message.Message):
     multiplies that by adc_step and by the plane's weight, which is negative for the
     sign plane. Unsigned cast inputs have no sign plane. An accumulator that analog errors
     push past Precision.accumulator_bits saturates. An exact runtime ignores this field.
+
+    With Deployment.array, PhysicalArray says what is converted, and to which codes. A sum then
+    counts in a cell's levels times the inputs' digits.
     """
     @_builtins.property
     def position(self) -> _geometry_pb2.PhysicalTile: ...
@@ -210,6 +215,15 @@ class DeployedTile(_message.Message):
         least 1, and takes the place of `adc_step` for its column. A driver may ignore them:
         `adc_step` is still the best single step for the tile. Where the list is empty, all
         columns use that.
+
+        With several weight slices, it has the steps of all columns for slice 0, then those for
+        slice 1, and so on. Subarrays above each other, and the arrays of a pair, share a step.
+        """
+
+    @_builtins.property
+    def adc_slice_steps(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Set by the calibrate stage where a weight has several slices, and empty otherwise: the best
+        single step for each slice. They take the place of `adc_step`, which is the largest of them.
         """
 
     def __init__(
@@ -227,10 +241,11 @@ class DeployedTile(_message.Message):
         buffers: _chip_pb2.TileBuffers | None = ...,
         output_pixels: _abc.Iterable[_geometry_pb2.Rectangle] | None = ...,
         adc_column_steps: _abc.Iterable[_builtins.int] | None = ...,
+        adc_slice_steps: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_adc_step", b"_adc_step", "adc_step", b"adc_step", "buffers", b"buffers", "config", b"config", "gather_input", b"gather_input", "id", b"id", "position", b"position"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_adc_step", b"_adc_step", "adc_column_steps", b"adc_column_steps", "adc_step", b"adc_step", "bridge_taps", b"bridge_taps", "buffers", b"buffers", "cast_inputs", b"cast_inputs", "config", b"config", "gather_input", b"gather_input", "id", b"id", "output_channels", b"output_channels", "output_pixels", b"output_pixels", "position", b"position", "segment", b"segment"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_adc_step", b"_adc_step", "adc_column_steps", b"adc_column_steps", "adc_slice_steps", b"adc_slice_steps", "adc_step", b"adc_step", "bridge_taps", b"bridge_taps", "buffers", b"buffers", "cast_inputs", b"cast_inputs", "config", b"config", "gather_input", b"gather_input", "id", b"id", "output_channels", b"output_channels", "output_pixels", b"output_pixels", "position", b"position", "segment", b"segment"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__adc_step: _TypeAlias = _typing.Literal["adc_step"]  # noqa: Y015
     _WhichOneofArgType__adc_step: _TypeAlias = _typing.Literal["_adc_step", b"_adc_step"]  # noqa: Y015
@@ -355,6 +370,7 @@ class Deployment(_message.Message):
     BRIDGES_FIELD_NUMBER: _builtins.int
     TILES_FIELD_NUMBER: _builtins.int
     ROUTERS_FIELD_NUMBER: _builtins.int
+    ARRAY_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def mesh(self) -> _chip_pb2.Mesh: ...
     @_builtins.property
@@ -381,6 +397,12 @@ class Deployment(_message.Message):
     def routers(self) -> _containers.RepeatedCompositeFieldContainer[Global___Router]:
         """Row by row. Routers with nothing to do are left out."""
 
+    @_builtins.property
+    def array(self) -> _array_pb2.PhysicalArray:
+        """Chip.array, without its `device` and `wires`. Present if the chip has one and tiles compute
+        in integers. It requires the feature "physical_array". An exact runtime ignores it.
+        """
+
     def __init__(
         self,
         *,
@@ -393,10 +415,11 @@ class Deployment(_message.Message):
         bridges: _abc.Iterable[_graph_pb2.Bridge] | None = ...,
         tiles: _abc.Iterable[Global___DeployedTile] | None = ...,
         routers: _abc.Iterable[Global___Router] | None = ...,
+        array: _array_pb2.PhysicalArray | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["crossbar", b"crossbar", "mesh", b"mesh", "precision", b"precision"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["array", b"array", "crossbar", b"crossbar", "mesh", b"mesh", "precision", b"precision"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bridges", b"bridges", "crossbar", b"crossbar", "inputs", b"inputs", "mesh", b"mesh", "outputs", b"outputs", "precision", b"precision", "routers", b"routers", "schedule", b"schedule", "tiles", b"tiles"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["array", b"array", "bridges", b"bridges", "crossbar", b"crossbar", "inputs", b"inputs", "mesh", b"mesh", "outputs", b"outputs", "precision", b"precision", "routers", b"routers", "schedule", b"schedule", "tiles", b"tiles"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -26,25 +26,27 @@ from maptools.v1 import mapping_pb2 as maptools_dot_v1_dot_mapping__pb2
 from maptools.v1 import quant_pb2 as maptools_dot_v1_dot_quant__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cmaptools/v1/evaluation.proto\x12\x0bmaptools.v1\x1a\x19maptools/v1/mapping.proto\x1a\x17maptools/v1/quant.proto\";\n\nLayerNoise\x12\r\n\x05layer\x18\x01 \x01(\t\x12\x0e\n\x06tensor\x18\x02 \x01(\t\x12\x0e\n\x06snr_db\x18\x03 \x01(\x01\"\xd5\x01\n\x0fOutputAgreement\x12\x0e\n\x06output\x18\x01 \x01(\t\x12\x13\n\x06snr_db\x18\x02 \x01(\x01H\x00\x88\x01\x01\x12\x1a\n\rworst_channel\x18\x03 \x01(\rH\x01\x88\x01\x01\x12!\n\x14worst_channel_snr_db\x18\x04 \x01(\x01H\x02\x88\x01\x01\x12\x18\n\x0b\x65qual_share\x18\x05 \x01(\x01H\x03\x88\x01\x01\x42\t\n\x07_snr_dbB\x10\n\x0e_worst_channelB\x17\n\x15_worst_channel_snr_dbB\x0e\n\x0c_equal_share\"=\n\x0b\x43lassFolder\x12\x0e\n\x06\x66older\x18\x01 \x01(\t\x12\r\n\x05label\x18\x02 \x01(\r\x12\x0f\n\x07samples\x18\x03 \x01(\r\"\x89\x03\n\nEvaluation\x12\x0f\n\x07samples\x18\x01 \x01(\r\x12\x0c\n\x04top1\x18\x02 \x01(\x01\x12\x0c\n\x04top5\x18\x03 \x01(\x01\x12\x17\n\nmodel_top1\x18\x04 \x01(\x01H\x00\x88\x01\x01\x12\x17\n\nmodel_top5\x18\x05 \x01(\x01H\x01\x88\x01\x01\x12\'\n\x06layers\x18\x06 \x03(\x0b\x32\x17.maptools.v1.LayerNoise\x12\x16\n\tagreement\x18\x07 \x01(\x01H\x02\x88\x01\x01\x12-\n\x07outputs\x18\x08 \x03(\x0b\x32\x1c.maptools.v1.OutputAgreement\x12-\n\x0cinput_ranges\x18\t \x03(\x0b\x32\x17.maptools.v1.InputRange\x12)\n\x07\x63lasses\x18\n \x03(\x0b\x32\x18.maptools.v1.ClassFolder\x12&\n\x08warnings\x18\x0b \x03(\x0b\x32\x14.maptools.v1.WarningB\r\n\x0b_model_top1B\r\n\x0b_model_top5B\x0c\n\n_agreement\"l\n\x10TensorDifference\x12\x0e\n\x06tensor\x18\x01 \x01(\t\x12\x15\n\roperator_name\x18\x02 \x01(\t\x12\x0f\n\x07op_type\x18\x03 \x01(\t\x12\r\n\x05\x65rror\x18\x04 \x01(\x01\x12\x11\n\ttolerance\x18\x05 \x01(\x01\"\xd8\x01\n\nComparison\x12\x0e\n\x06passed\x18\x01 \x01(\x08\x12\x0f\n\x07message\x18\x02 \x01(\t\x12-\n\x06method\x18\x03 \x01(\x0e\x32\x1d.maptools.v1.ComparisonMethod\x12\x11\n\tsame_file\x18\x04 \x01(\x08\x12.\n\x07outputs\x18\x05 \x03(\x0b\x32\x1d.maptools.v1.TensorDifference\x12\x37\n\x10\x66irst_difference\x18\x06 \x01(\x0b\x32\x1d.maptools.v1.TensorDifference*}\n\x10\x43omparisonMethod\x12!\n\x1d\x43OMPARISON_METHOD_UNSPECIFIED\x10\x00\x12 \n\x1c\x43OMPARISON_METHOD_END_TO_END\x10\x01\x12$\n COMPARISON_METHOD_LAYER_BY_LAYER\x10\x02\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cmaptools/v1/evaluation.proto\x12\x0bmaptools.v1\x1a\x19maptools/v1/mapping.proto\x1a\x17maptools/v1/quant.proto\";\n\nLayerNoise\x12\r\n\x05layer\x18\x01 \x01(\t\x12\x0e\n\x06tensor\x18\x02 \x01(\t\x12\x0e\n\x06snr_db\x18\x03 \x01(\x01\"\xd5\x01\n\x0fOutputAgreement\x12\x0e\n\x06output\x18\x01 \x01(\t\x12\x13\n\x06snr_db\x18\x02 \x01(\x01H\x00\x88\x01\x01\x12\x1a\n\rworst_channel\x18\x03 \x01(\rH\x01\x88\x01\x01\x12!\n\x14worst_channel_snr_db\x18\x04 \x01(\x01H\x02\x88\x01\x01\x12\x18\n\x0b\x65qual_share\x18\x05 \x01(\x01H\x03\x88\x01\x01\x42\t\n\x07_snr_dbB\x10\n\x0e_worst_channelB\x17\n\x15_worst_channel_snr_dbB\x0e\n\x0c_equal_share\"=\n\x0b\x43lassFolder\x12\x0e\n\x06\x66older\x18\x01 \x01(\t\x12\r\n\x05label\x18\x02 \x01(\r\x12\x0f\n\x07samples\x18\x03 \x01(\r\"\xa8\x01\n\x0c\x43hipAccuracy\x12\x11\n\x04seed\x18\x01 \x01(\x04H\x00\x88\x01\x01\x12\x11\n\x04top1\x18\x02 \x01(\x01H\x01\x88\x01\x01\x12\x11\n\x04top5\x18\x03 \x01(\x01H\x02\x88\x01\x01\x12\x16\n\tagreement\x18\x04 \x01(\x01H\x03\x88\x01\x01\x12\x13\n\x06snr_db\x18\x05 \x01(\x01H\x04\x88\x01\x01\x42\x07\n\x05_seedB\x07\n\x05_top1B\x07\n\x05_top5B\x0c\n\n_agreementB\t\n\x07_snr_db\"\xe1\x03\n\nEvaluation\x12\x0f\n\x07samples\x18\x01 \x01(\r\x12\x0c\n\x04top1\x18\x02 \x01(\x01\x12\x0c\n\x04top5\x18\x03 \x01(\x01\x12\x17\n\nmodel_top1\x18\x04 \x01(\x01H\x00\x88\x01\x01\x12\x17\n\nmodel_top5\x18\x05 \x01(\x01H\x01\x88\x01\x01\x12\'\n\x06layers\x18\x06 \x03(\x0b\x32\x17.maptools.v1.LayerNoise\x12\x16\n\tagreement\x18\x07 \x01(\x01H\x02\x88\x01\x01\x12-\n\x07outputs\x18\x08 \x03(\x0b\x32\x1c.maptools.v1.OutputAgreement\x12-\n\x0cinput_ranges\x18\t \x03(\x0b\x32\x17.maptools.v1.InputRange\x12)\n\x07\x63lasses\x18\n \x03(\x0b\x32\x18.maptools.v1.ClassFolder\x12&\n\x08warnings\x18\x0b \x03(\x0b\x32\x14.maptools.v1.Warning\x12(\n\x05\x63hips\x18\x0c \x03(\x0b\x32\x19.maptools.v1.ChipAccuracy\x12,\n\tdeviation\x18\r \x01(\x0b\x32\x19.maptools.v1.ChipAccuracyB\r\n\x0b_model_top1B\r\n\x0b_model_top5B\x0c\n\n_agreement\"l\n\x10TensorDifference\x12\x0e\n\x06tensor\x18\x01 \x01(\t\x12\x15\n\roperator_name\x18\x02 \x01(\t\x12\x0f\n\x07op_type\x18\x03 \x01(\t\x12\r\n\x05\x65rror\x18\x04 \x01(\x01\x12\x11\n\ttolerance\x18\x05 \x01(\x01\"\xd8\x01\n\nComparison\x12\x0e\n\x06passed\x18\x01 \x01(\x08\x12\x0f\n\x07message\x18\x02 \x01(\t\x12-\n\x06method\x18\x03 \x01(\x0e\x32\x1d.maptools.v1.ComparisonMethod\x12\x11\n\tsame_file\x18\x04 \x01(\x08\x12.\n\x07outputs\x18\x05 \x03(\x0b\x32\x1d.maptools.v1.TensorDifference\x12\x37\n\x10\x66irst_difference\x18\x06 \x01(\x0b\x32\x1d.maptools.v1.TensorDifference*}\n\x10\x43omparisonMethod\x12!\n\x1d\x43OMPARISON_METHOD_UNSPECIFIED\x10\x00\x12 \n\x1c\x43OMPARISON_METHOD_END_TO_END\x10\x01\x12$\n COMPARISON_METHOD_LAYER_BY_LAYER\x10\x02\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'maptools.v1.evaluation_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_COMPARISONMETHOD']._serialized_start=1162
-  _globals['_COMPARISONMETHOD']._serialized_end=1287
+  _globals['_COMPARISONMETHOD']._serialized_start=1421
+  _globals['_COMPARISONMETHOD']._serialized_end=1546
   _globals['_LAYERNOISE']._serialized_start=97
   _globals['_LAYERNOISE']._serialized_end=156
   _globals['_OUTPUTAGREEMENT']._serialized_start=159
   _globals['_OUTPUTAGREEMENT']._serialized_end=372
   _globals['_CLASSFOLDER']._serialized_start=374
   _globals['_CLASSFOLDER']._serialized_end=435
-  _globals['_EVALUATION']._serialized_start=438
-  _globals['_EVALUATION']._serialized_end=831
-  _globals['_TENSORDIFFERENCE']._serialized_start=833
-  _globals['_TENSORDIFFERENCE']._serialized_end=941
-  _globals['_COMPARISON']._serialized_start=944
-  _globals['_COMPARISON']._serialized_end=1160
+  _globals['_CHIPACCURACY']._serialized_start=438
+  _globals['_CHIPACCURACY']._serialized_end=606
+  _globals['_EVALUATION']._serialized_start=609
+  _globals['_EVALUATION']._serialized_end=1090
+  _globals['_TENSORDIFFERENCE']._serialized_start=1092
+  _globals['_TENSORDIFFERENCE']._serialized_end=1200
+  _globals['_COMPARISON']._serialized_start=1203
+  _globals['_COMPARISON']._serialized_end=1419
 # @@protoc_insertion_point(module_scope)

@@ -173,6 +173,62 @@ class ClassFolder(_message.Message):
 Global___ClassFolder: _TypeAlias = ClassFolder  # noqa: Y015
 
 @_typing.final
+class ChipAccuracy(_message.Message):
+    """The accuracy of one programmed chip, or how it varies between several. The fields mean what
+    they do in Evaluation, and each is absent where that has no such figure.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SEED_FIELD_NUMBER: _builtins.int
+    TOP1_FIELD_NUMBER: _builtins.int
+    TOP5_FIELD_NUMBER: _builtins.int
+    AGREEMENT_FIELD_NUMBER: _builtins.int
+    SNR_DB_FIELD_NUMBER: _builtins.int
+    seed: _builtins.int
+    """The chip's AnalogErrors.seed."""
+    top1: _builtins.float
+    top5: _builtins.float
+    agreement: _builtins.float
+    snr_db: _builtins.float
+    """The lowest OutputAgreement.snr_db of any output."""
+    def __init__(
+        self,
+        *,
+        seed: _builtins.int | None = ...,
+        top1: _builtins.float | None = ...,
+        top5: _builtins.float | None = ...,
+        agreement: _builtins.float | None = ...,
+        snr_db: _builtins.float | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_agreement", b"_agreement", "_seed", b"_seed", "_snr_db", b"_snr_db", "_top1", b"_top1", "_top5", b"_top5", "agreement", b"agreement", "seed", b"seed", "snr_db", b"snr_db", "top1", b"top1", "top5", b"top5"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_agreement", b"_agreement", "_seed", b"_seed", "_snr_db", b"_snr_db", "_top1", b"_top1", "_top5", b"_top5", "agreement", b"agreement", "seed", b"seed", "snr_db", b"snr_db", "top1", b"top1", "top5", b"top5"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__agreement: _TypeAlias = _typing.Literal["agreement"]  # noqa: Y015
+    _WhichOneofArgType__agreement: _TypeAlias = _typing.Literal["_agreement", b"_agreement"]  # noqa: Y015
+    _WhichOneofReturnType__seed: _TypeAlias = _typing.Literal["seed"]  # noqa: Y015
+    _WhichOneofArgType__seed: _TypeAlias = _typing.Literal["_seed", b"_seed"]  # noqa: Y015
+    _WhichOneofReturnType__snr_db: _TypeAlias = _typing.Literal["snr_db"]  # noqa: Y015
+    _WhichOneofArgType__snr_db: _TypeAlias = _typing.Literal["_snr_db", b"_snr_db"]  # noqa: Y015
+    _WhichOneofReturnType__top1: _TypeAlias = _typing.Literal["top1"]  # noqa: Y015
+    _WhichOneofArgType__top1: _TypeAlias = _typing.Literal["_top1", b"_top1"]  # noqa: Y015
+    _WhichOneofReturnType__top5: _TypeAlias = _typing.Literal["top5"]  # noqa: Y015
+    _WhichOneofArgType__top5: _TypeAlias = _typing.Literal["_top5", b"_top5"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__agreement) -> _WhichOneofReturnType__agreement | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__seed) -> _WhichOneofReturnType__seed | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__snr_db) -> _WhichOneofReturnType__snr_db | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__top1) -> _WhichOneofReturnType__top1 | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__top5) -> _WhichOneofReturnType__top5 | None: ...
+
+Global___ChipAccuracy: _TypeAlias = ChipAccuracy  # noqa: Y015
+
+@_typing.final
 class Evaluation(_message.Message):
     """The accuracy of a simulation: what `maptools eval --json` prints."""
 
@@ -189,6 +245,8 @@ class Evaluation(_message.Message):
     INPUT_RANGES_FIELD_NUMBER: _builtins.int
     CLASSES_FIELD_NUMBER: _builtins.int
     WARNINGS_FIELD_NUMBER: _builtins.int
+    CHIPS_FIELD_NUMBER: _builtins.int
+    DEVIATION_FIELD_NUMBER: _builtins.int
     samples: _builtins.int
     top1: _builtins.float
     """The share of samples whose label has the highest score, from 0 to 1. Among equal
@@ -223,7 +281,17 @@ class Evaluation(_message.Message):
 
     @_builtins.property
     def warnings(self) -> _containers.RepeatedCompositeFieldContainer[_mapping_pb2.Warning]:
-        """Signs that the data or its labels were misread."""
+        """Signs that the data or its labels were misread, or that a setting has no effect."""
+
+    @_builtins.property
+    def chips(self) -> _containers.RepeatedCompositeFieldContainer[Global___ChipAccuracy]:
+        """With `eval --seeds`, one for each programmed chip. The simulation's shares and decibels
+        above are then the means over these, but a worst channel is the worst of any chip.
+        """
+
+    @_builtins.property
+    def deviation(self) -> Global___ChipAccuracy:
+        """The sample standard deviations over `chips`, if there are several."""
 
     def __init__(
         self,
@@ -239,10 +307,12 @@ class Evaluation(_message.Message):
         input_ranges: _abc.Iterable[_quant_pb2.InputRange] | None = ...,
         classes: _abc.Iterable[Global___ClassFolder] | None = ...,
         warnings: _abc.Iterable[_mapping_pb2.Warning] | None = ...,
+        chips: _abc.Iterable[Global___ChipAccuracy] | None = ...,
+        deviation: Global___ChipAccuracy | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_agreement", b"_agreement", "_model_top1", b"_model_top1", "_model_top5", b"_model_top5", "agreement", b"agreement", "model_top1", b"model_top1", "model_top5", b"model_top5"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_agreement", b"_agreement", "_model_top1", b"_model_top1", "_model_top5", b"_model_top5", "agreement", b"agreement", "deviation", b"deviation", "model_top1", b"model_top1", "model_top5", b"model_top5"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_agreement", b"_agreement", "_model_top1", b"_model_top1", "_model_top5", b"_model_top5", "agreement", b"agreement", "classes", b"classes", "input_ranges", b"input_ranges", "layers", b"layers", "model_top1", b"model_top1", "model_top5", b"model_top5", "outputs", b"outputs", "samples", b"samples", "top1", b"top1", "top5", b"top5", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_agreement", b"_agreement", "_model_top1", b"_model_top1", "_model_top5", b"_model_top5", "agreement", b"agreement", "chips", b"chips", "classes", b"classes", "deviation", b"deviation", "input_ranges", b"input_ranges", "layers", b"layers", "model_top1", b"model_top1", "model_top5", b"model_top5", "outputs", b"outputs", "samples", b"samples", "top1", b"top1", "top5", b"top5", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__agreement: _TypeAlias = _typing.Literal["agreement"]  # noqa: Y015
     _WhichOneofArgType__agreement: _TypeAlias = _typing.Literal["_agreement", b"_agreement"]  # noqa: Y015

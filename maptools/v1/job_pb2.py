@@ -30,29 +30,29 @@ from maptools.v1 import options_pb2 as maptools_dot_v1_dot_options__pb2
 from maptools.v1 import summary_pb2 as maptools_dot_v1_dot_summary__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15maptools/v1/job.proto\x12\x0bmaptools.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16maptools/v1/blob.proto\x1a\x19maptools/v1/mapping.proto\x1a\x15maptools/v1/noc.proto\x1a\x19maptools/v1/options.proto\x1a\x19maptools/v1/summary.proto\"\x96\x02\n\x0b\x43ompileSpec\x12&\n\x05model\x18\x01 \x01(\x0b\x32\x15.maptools.v1.ModelRefH\x00\x12,\n\x08\x61rtifact\x18\x02 \x01(\x0b\x32\x18.maptools.v1.ArtifactRefH\x00\x12.\n\x08settings\x18\x03 \x01(\x0b\x32\x1c.maptools.v1.CompileSettings\x12+\n\x0b\x63\x61libration\x18\x04 \x01(\x0b\x32\x16.maptools.v1.ArraysRef\x12#\n\x06layout\x18\x05 \x01(\x0b\x32\x13.maptools.v1.Layout\x12%\n\x07routing\x18\x06 \x01(\x0b\x32\x14.maptools.v1.RoutingB\x08\n\x06source\"b\n\rCompileResult\x12*\n\x08\x61rtifact\x18\x01 \x01(\x0b\x32\x18.maptools.v1.ArtifactRef\x12%\n\x07summary\x18\x02 \x01(\x0b\x32\x14.maptools.v1.Summary\"m\n\x07RunSpec\x12*\n\x08\x61rtifact\x18\x01 \x01(\x0b\x32\x18.maptools.v1.ArtifactRef\x12&\n\x06inputs\x18\x02 \x01(\x0b\x32\x16.maptools.v1.ArraysRef\x12\x0e\n\x06\x61nalog\x18\x03 \x01(\x08\"\\\n\tRunResult\x12\'\n\x07outputs\x18\x01 \x01(\x0b\x32\x16.maptools.v1.ArraysRef\x12&\n\x08warnings\x18\x02 \x03(\x0b\x32\x14.maptools.v1.Warning\"c\n\x07JobSpec\x12+\n\x07\x63ompile\x18\x01 \x01(\x0b\x32\x18.maptools.v1.CompileSpecH\x00\x12#\n\x03run\x18\x02 \x01(\x0b\x32\x14.maptools.v1.RunSpecH\x00\x42\x06\n\x04work\"8\n\x0bJobProgress\x12\x0c\n\x04task\x18\x01 \x01(\t\x12\x0c\n\x04\x64one\x18\x02 \x01(\x04\x12\r\n\x05total\x18\x03 \x01(\x04\"H\n\x08JobError\x12\x0c\n\x04\x63ode\x18\x01 \x01(\r\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12\x0f\n\x07message\x18\x03 \x01(\t\x12\r\n\x05\x66ield\x18\x04 \x01(\t\"\xb2\x03\n\x03Job\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05title\x18\x02 \x01(\t\x12$\n\x05state\x18\x03 \x01(\x0e\x32\x15.maptools.v1.JobState\x12*\n\x08progress\x18\x04 \x01(\x0b\x32\x18.maptools.v1.JobProgress\x12-\n\x07\x63ompile\x18\x05 \x01(\x0b\x32\x1a.maptools.v1.CompileResultH\x00\x12%\n\x03run\x18\x06 \x01(\x0b\x32\x16.maptools.v1.RunResultH\x00\x12&\n\x05\x65rror\x18\x07 \x01(\x0b\x32\x15.maptools.v1.JobErrorH\x00\x12/\n\x0b\x63reate_time\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\nstart_time\x18\t \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\n \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x10\n\x08\x61ttempts\x18\x0b \x01(\r\x12\x14\n\x0ctool_version\x18\x0c \x01(\tB\t\n\x07outcome*\x9a\x01\n\x08JobState\x12\x19\n\x15JOB_STATE_UNSPECIFIED\x10\x00\x12\x14\n\x10JOB_STATE_QUEUED\x10\x01\x12\x15\n\x11JOB_STATE_RUNNING\x10\x02\x12\x17\n\x13JOB_STATE_SUCCEEDED\x10\x03\x12\x14\n\x10JOB_STATE_FAILED\x10\x04\x12\x17\n\x13JOB_STATE_CANCELLED\x10\x05\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15maptools/v1/job.proto\x12\x0bmaptools.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16maptools/v1/blob.proto\x1a\x19maptools/v1/mapping.proto\x1a\x15maptools/v1/noc.proto\x1a\x19maptools/v1/options.proto\x1a\x19maptools/v1/summary.proto\"\x96\x02\n\x0b\x43ompileSpec\x12&\n\x05model\x18\x01 \x01(\x0b\x32\x15.maptools.v1.ModelRefH\x00\x12,\n\x08\x61rtifact\x18\x02 \x01(\x0b\x32\x18.maptools.v1.ArtifactRefH\x00\x12.\n\x08settings\x18\x03 \x01(\x0b\x32\x1c.maptools.v1.CompileSettings\x12+\n\x0b\x63\x61libration\x18\x04 \x01(\x0b\x32\x16.maptools.v1.ArraysRef\x12#\n\x06layout\x18\x05 \x01(\x0b\x32\x13.maptools.v1.Layout\x12%\n\x07routing\x18\x06 \x01(\x0b\x32\x14.maptools.v1.RoutingB\x08\n\x06source\"b\n\rCompileResult\x12*\n\x08\x61rtifact\x18\x01 \x01(\x0b\x32\x18.maptools.v1.ArtifactRef\x12%\n\x07summary\x18\x02 \x01(\x0b\x32\x14.maptools.v1.Summary\"\x97\x01\n\x07RunSpec\x12*\n\x08\x61rtifact\x18\x01 \x01(\x0b\x32\x18.maptools.v1.ArtifactRef\x12&\n\x06inputs\x18\x02 \x01(\x0b\x32\x16.maptools.v1.ArraysRef\x12\x0e\n\x06\x61nalog\x18\x03 \x01(\x08\x12\x18\n\x0b\x61ge_seconds\x18\x04 \x01(\x01H\x00\x88\x01\x01\x42\x0e\n\x0c_age_seconds\"\\\n\tRunResult\x12\'\n\x07outputs\x18\x01 \x01(\x0b\x32\x16.maptools.v1.ArraysRef\x12&\n\x08warnings\x18\x02 \x03(\x0b\x32\x14.maptools.v1.Warning\"c\n\x07JobSpec\x12+\n\x07\x63ompile\x18\x01 \x01(\x0b\x32\x18.maptools.v1.CompileSpecH\x00\x12#\n\x03run\x18\x02 \x01(\x0b\x32\x14.maptools.v1.RunSpecH\x00\x42\x06\n\x04work\"8\n\x0bJobProgress\x12\x0c\n\x04task\x18\x01 \x01(\t\x12\x0c\n\x04\x64one\x18\x02 \x01(\x04\x12\r\n\x05total\x18\x03 \x01(\x04\"H\n\x08JobError\x12\x0c\n\x04\x63ode\x18\x01 \x01(\r\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12\x0f\n\x07message\x18\x03 \x01(\t\x12\r\n\x05\x66ield\x18\x04 \x01(\t\"\xb2\x03\n\x03Job\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05title\x18\x02 \x01(\t\x12$\n\x05state\x18\x03 \x01(\x0e\x32\x15.maptools.v1.JobState\x12*\n\x08progress\x18\x04 \x01(\x0b\x32\x18.maptools.v1.JobProgress\x12-\n\x07\x63ompile\x18\x05 \x01(\x0b\x32\x1a.maptools.v1.CompileResultH\x00\x12%\n\x03run\x18\x06 \x01(\x0b\x32\x16.maptools.v1.RunResultH\x00\x12&\n\x05\x65rror\x18\x07 \x01(\x0b\x32\x15.maptools.v1.JobErrorH\x00\x12/\n\x0b\x63reate_time\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\nstart_time\x18\t \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\n \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x10\n\x08\x61ttempts\x18\x0b \x01(\r\x12\x14\n\x0ctool_version\x18\x0c \x01(\tB\t\n\x07outcome*\x9a\x01\n\x08JobState\x12\x19\n\x15JOB_STATE_UNSPECIFIED\x10\x00\x12\x14\n\x10JOB_STATE_QUEUED\x10\x01\x12\x15\n\x11JOB_STATE_RUNNING\x10\x02\x12\x17\n\x13JOB_STATE_SUCCEEDED\x10\x03\x12\x14\n\x10JOB_STATE_FAILED\x10\x04\x12\x17\n\x13JOB_STATE_CANCELLED\x10\x05\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'maptools.v1.job_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_JOBSTATE']._serialized_start=1456
-  _globals['_JOBSTATE']._serialized_end=1610
+  _globals['_JOBSTATE']._serialized_start=1499
+  _globals['_JOBSTATE']._serialized_end=1653
   _globals['_COMPILESPEC']._serialized_start=200
   _globals['_COMPILESPEC']._serialized_end=478
   _globals['_COMPILERESULT']._serialized_start=480
   _globals['_COMPILERESULT']._serialized_end=578
-  _globals['_RUNSPEC']._serialized_start=580
-  _globals['_RUNSPEC']._serialized_end=689
-  _globals['_RUNRESULT']._serialized_start=691
-  _globals['_RUNRESULT']._serialized_end=783
-  _globals['_JOBSPEC']._serialized_start=785
-  _globals['_JOBSPEC']._serialized_end=884
-  _globals['_JOBPROGRESS']._serialized_start=886
-  _globals['_JOBPROGRESS']._serialized_end=942
-  _globals['_JOBERROR']._serialized_start=944
-  _globals['_JOBERROR']._serialized_end=1016
-  _globals['_JOB']._serialized_start=1019
-  _globals['_JOB']._serialized_end=1453
+  _globals['_RUNSPEC']._serialized_start=581
+  _globals['_RUNSPEC']._serialized_end=732
+  _globals['_RUNRESULT']._serialized_start=734
+  _globals['_RUNRESULT']._serialized_end=826
+  _globals['_JOBSPEC']._serialized_start=828
+  _globals['_JOBSPEC']._serialized_end=927
+  _globals['_JOBPROGRESS']._serialized_start=929
+  _globals['_JOBPROGRESS']._serialized_end=985
+  _globals['_JOBERROR']._serialized_start=987
+  _globals['_JOBERROR']._serialized_end=1059
+  _globals['_JOB']._serialized_start=1062
+  _globals['_JOB']._serialized_end=1496
 # @@protoc_insertion_point(module_scope)

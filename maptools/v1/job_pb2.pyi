@@ -143,8 +143,11 @@ class RunSpec(_message.Message):
     ARTIFACT_FIELD_NUMBER: _builtins.int
     INPUTS_FIELD_NUMBER: _builtins.int
     ANALOG_FIELD_NUMBER: _builtins.int
+    AGE_SECONDS_FIELD_NUMBER: _builtins.int
     analog: _builtins.bool
     """Compute through the chip's noisy cells and its ADCs."""
+    age_seconds: _builtins.float
+    """The time since the cells were programmed. If it is present, the run is analog."""
     @_builtins.property
     def artifact(self) -> _blob_pb2.ArtifactRef:
         """Required."""
@@ -159,12 +162,15 @@ class RunSpec(_message.Message):
         artifact: _blob_pb2.ArtifactRef | None = ...,
         inputs: _blob_pb2.ArraysRef | None = ...,
         analog: _builtins.bool = ...,
+        age_seconds: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["artifact", b"artifact", "inputs", b"inputs"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_age_seconds", b"_age_seconds", "age_seconds", b"age_seconds", "artifact", b"artifact", "inputs", b"inputs"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["analog", b"analog", "artifact", b"artifact", "inputs", b"inputs"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_age_seconds", b"_age_seconds", "age_seconds", b"age_seconds", "analog", b"analog", "artifact", b"artifact", "inputs", b"inputs"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__age_seconds: _TypeAlias = _typing.Literal["age_seconds"]  # noqa: Y015
+    _WhichOneofArgType__age_seconds: _TypeAlias = _typing.Literal["_age_seconds", b"_age_seconds"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__age_seconds) -> _WhichOneofReturnType__age_seconds | None: ...
 
 Global___RunSpec: _TypeAlias = RunSpec  # noqa: Y015
 

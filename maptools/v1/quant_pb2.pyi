@@ -424,6 +424,8 @@ class AdcStepRanges(_message.Message):
     MOST_FIELD_NUMBER: _builtins.int
     COLUMN_LEAST_FIELD_NUMBER: _builtins.int
     COLUMN_MOST_FIELD_NUMBER: _builtins.int
+    SLICE_LEAST_FIELD_NUMBER: _builtins.int
+    SLICE_MOST_FIELD_NUMBER: _builtins.int
     least: _builtins.int
     """The range of DeployedTile.adc_step. Both ends belong to it."""
     most: _builtins.int
@@ -433,6 +435,12 @@ class AdcStepRanges(_message.Message):
 
     @_builtins.property
     def column_most(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    @_builtins.property
+    def slice_least(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The same for each of DeployedTile.adc_slice_steps."""
+
+    @_builtins.property
+    def slice_most(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
     def __init__(
         self,
         *,
@@ -440,10 +448,12 @@ class AdcStepRanges(_message.Message):
         most: _builtins.int = ...,
         column_least: _abc.Iterable[_builtins.int] | None = ...,
         column_most: _abc.Iterable[_builtins.int] | None = ...,
+        slice_least: _abc.Iterable[_builtins.int] | None = ...,
+        slice_most: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["column_least", b"column_least", "column_most", b"column_most", "least", b"least", "most", b"most"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["column_least", b"column_least", "column_most", b"column_most", "least", b"least", "most", b"most", "slice_least", b"slice_least", "slice_most", b"slice_most"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

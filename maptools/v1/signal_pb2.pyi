@@ -233,7 +233,9 @@ class TensorSignal(_message.Message):
 
     @_builtins.property
     def adcs(self) -> Global___SignalLevel:
-        """Through the chip's ADCs, with cells that have none of the errors of Chip.analog."""
+        """Through the chip's ADCs, with cells that have none of the errors of Chip.analog, of
+        PhysicalArray.device and of PhysicalArray.wires.
+        """
 
     def __init__(
         self,

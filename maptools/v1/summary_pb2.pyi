@@ -50,6 +50,8 @@ class Summary(_message.Message):
     ADC_SNR_DB_FIELD_NUMBER: _builtins.int
     INTEGER_CHANNEL_SNR_DB_FIELD_NUMBER: _builtins.int
     ADC_CHANNEL_SNR_DB_FIELD_NUMBER: _builtins.int
+    TOPS_FIELD_NUMBER: _builtins.int
+    TOPS_PER_WATT_FIELD_NUMBER: _builtins.int
     tiles: _builtins.int
     mesh_width: _builtins.int
     mesh_height: _builtins.int
@@ -106,6 +108,12 @@ class Summary(_message.Message):
     integer_channel_snr_db: _builtins.float
     """The same for the worst channels of those entries; absent if none has one."""
     adc_channel_snr_db: _builtins.float
+    tops: _builtins.float
+    """Two operations for each multiply-add that `mac_utilization` counts, over all images of a
+    frame, in units of 10^12: times `frames_per_second`, and over `energy_joules_per_frame`.
+    They are 0 where that figure is, and absent before the analyze stage and in format 1.0.
+    """
+    tops_per_watt: _builtins.float
     def __init__(
         self,
         *,
@@ -135,10 +143,12 @@ class Summary(_message.Message):
         adc_snr_db: _builtins.float | None = ...,
         integer_channel_snr_db: _builtins.float | None = ...,
         adc_channel_snr_db: _builtins.float | None = ...,
+        tops: _builtins.float | None = ...,
+        tops_per_watt: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_adc_channel_snr_db", b"_adc_channel_snr_db", "_adc_snr_db", b"_adc_snr_db", "_integer_channel_snr_db", b"_integer_channel_snr_db", "_integer_snr_db", b"_integer_snr_db", "_mac_utilization", b"_mac_utilization", "_reads_per_frame", b"_reads_per_frame", "adc_channel_snr_db", b"adc_channel_snr_db", "adc_snr_db", b"adc_snr_db", "integer_channel_snr_db", b"integer_channel_snr_db", "integer_snr_db", b"integer_snr_db", "mac_utilization", b"mac_utilization", "reads_per_frame", b"reads_per_frame"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_adc_channel_snr_db", b"_adc_channel_snr_db", "_adc_snr_db", b"_adc_snr_db", "_integer_channel_snr_db", b"_integer_channel_snr_db", "_integer_snr_db", b"_integer_snr_db", "_mac_utilization", b"_mac_utilization", "_reads_per_frame", b"_reads_per_frame", "_tops", b"_tops", "_tops_per_watt", b"_tops_per_watt", "adc_channel_snr_db", b"adc_channel_snr_db", "adc_snr_db", b"adc_snr_db", "integer_channel_snr_db", b"integer_channel_snr_db", "integer_snr_db", b"integer_snr_db", "mac_utilization", b"mac_utilization", "reads_per_frame", b"reads_per_frame", "tops", b"tops", "tops_per_watt", b"tops_per_watt"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_adc_channel_snr_db", b"_adc_channel_snr_db", "_adc_snr_db", b"_adc_snr_db", "_integer_channel_snr_db", b"_integer_channel_snr_db", "_integer_snr_db", b"_integer_snr_db", "_mac_utilization", b"_mac_utilization", "_reads_per_frame", b"_reads_per_frame", "adc_channel_snr_db", b"adc_channel_snr_db", "adc_snr_db", b"adc_snr_db", "area_mm2", b"area_mm2", "bridge_load", b"bridge_load", "bridges", b"bridges", "buffer_values", b"buffer_values", "device_conv_share", b"device_conv_share", "device_segments", b"device_segments", "energy_joules_per_frame", b"energy_joules_per_frame", "frames_per_second", b"frames_per_second", "hop_load", b"hop_load", "hop_load_bound", b"hop_load_bound", "host_operators", b"host_operators", "integer_channel_snr_db", b"integer_channel_snr_db", "integer_snr_db", b"integer_snr_db", "latency_seconds", b"latency_seconds", "mac_utilization", b"mac_utilization", "max_conflicts", b"max_conflicts", "mesh_height", b"mesh_height", "mesh_width", b"mesh_width", "peak_load", b"peak_load", "peak_load_bound", b"peak_load_bound", "reads_per_frame", b"reads_per_frame", "tiles", b"tiles", "utilization", b"utilization", "virtual_channels", b"virtual_channels"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_adc_channel_snr_db", b"_adc_channel_snr_db", "_adc_snr_db", b"_adc_snr_db", "_integer_channel_snr_db", b"_integer_channel_snr_db", "_integer_snr_db", b"_integer_snr_db", "_mac_utilization", b"_mac_utilization", "_reads_per_frame", b"_reads_per_frame", "_tops", b"_tops", "_tops_per_watt", b"_tops_per_watt", "adc_channel_snr_db", b"adc_channel_snr_db", "adc_snr_db", b"adc_snr_db", "area_mm2", b"area_mm2", "bridge_load", b"bridge_load", "bridges", b"bridges", "buffer_values", b"buffer_values", "device_conv_share", b"device_conv_share", "device_segments", b"device_segments", "energy_joules_per_frame", b"energy_joules_per_frame", "frames_per_second", b"frames_per_second", "hop_load", b"hop_load", "hop_load_bound", b"hop_load_bound", "host_operators", b"host_operators", "integer_channel_snr_db", b"integer_channel_snr_db", "integer_snr_db", b"integer_snr_db", "latency_seconds", b"latency_seconds", "mac_utilization", b"mac_utilization", "max_conflicts", b"max_conflicts", "mesh_height", b"mesh_height", "mesh_width", b"mesh_width", "peak_load", b"peak_load", "peak_load_bound", b"peak_load_bound", "reads_per_frame", b"reads_per_frame", "tiles", b"tiles", "tops", b"tops", "tops_per_watt", b"tops_per_watt", "utilization", b"utilization", "virtual_channels", b"virtual_channels"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__adc_channel_snr_db: _TypeAlias = _typing.Literal["adc_channel_snr_db"]  # noqa: Y015
     _WhichOneofArgType__adc_channel_snr_db: _TypeAlias = _typing.Literal["_adc_channel_snr_db", b"_adc_channel_snr_db"]  # noqa: Y015
@@ -152,6 +162,10 @@ class Summary(_message.Message):
     _WhichOneofArgType__mac_utilization: _TypeAlias = _typing.Literal["_mac_utilization", b"_mac_utilization"]  # noqa: Y015
     _WhichOneofReturnType__reads_per_frame: _TypeAlias = _typing.Literal["reads_per_frame"]  # noqa: Y015
     _WhichOneofArgType__reads_per_frame: _TypeAlias = _typing.Literal["_reads_per_frame", b"_reads_per_frame"]  # noqa: Y015
+    _WhichOneofReturnType__tops: _TypeAlias = _typing.Literal["tops"]  # noqa: Y015
+    _WhichOneofArgType__tops: _TypeAlias = _typing.Literal["_tops", b"_tops"]  # noqa: Y015
+    _WhichOneofReturnType__tops_per_watt: _TypeAlias = _typing.Literal["tops_per_watt"]  # noqa: Y015
+    _WhichOneofArgType__tops_per_watt: _TypeAlias = _typing.Literal["_tops_per_watt", b"_tops_per_watt"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__adc_channel_snr_db) -> _WhichOneofReturnType__adc_channel_snr_db | None: ...
     @_typing.overload
@@ -164,5 +178,9 @@ class Summary(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__mac_utilization) -> _WhichOneofReturnType__mac_utilization | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__reads_per_frame) -> _WhichOneofReturnType__reads_per_frame | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__tops) -> _WhichOneofReturnType__tops | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__tops_per_watt) -> _WhichOneofReturnType__tops_per_watt | None: ...
 
 Global___Summary: _TypeAlias = Summary  # noqa: Y015

@@ -3,9 +3,10 @@
 import numpy as np
 
 from maptools.core.params import ModelParams
-from maptools.v1.deployment_pb2 import DeployedTile
+from maptools.v1.deployment_pb2 import DeployedTile, Deployment
 from maptools.v1.mapping_pb2 import Mapping
 from maptools.v1.quant_pb2 import AdcStepRanges
+from maptools.verify.array import shape_of
 from maptools.verify.problems import Problems, in_turn, problem
 from maptools.verify.tiles import columns_of, tile_label
 
@@ -26,7 +27,9 @@ def check_adc_steps(mapping: Mapping, params: ModelParams) -> Problems:
         if tile.HasField("adc_step"):
             yield from in_turn(
                 _check_measured(tile, ranges[index], index) if ranges else (),
-                _check_reach(tile, params, index),
+                _check_array_reach(tile, mapping.deployment, index)
+                if mapping.deployment.HasField("array")
+                else _check_reach(tile, params, index),
             )
 
 
@@ -40,18 +43,26 @@ def _check_measured(tile: DeployedTile, ranges: AdcStepRanges, index: int) -> Pr
 
     if not ranges.least <= tile.adc_step <= ranges.most:
         yield from outside(tile.adc_step, ranges.least, ranges.most, "adc_step", tile_label(tile))
-    if not (count := len(tile.adc_column_steps)):
-        return
-    if not count == len(ranges.column_least) == len(ranges.column_most):
-        message = f"the ADC calibration lacks a range for each column of {tile_label(tile)}"
-        yield problem("mismatch", f"adc_calibration.tiles[{index}]", message)
-        return
-    steps, least, most = map(
-        np.asarray, (tile.adc_column_steps, ranges.column_least, ranges.column_most)
-    )
-    for at in ((steps < least) | (steps > most)).nonzero()[0][:1]:
-        field, label = f"adc_column_steps[{at}]", f"column {at} of {tile_label(tile)}"
-        yield from outside(steps[at], least[at], most[at], field, label)
+    for kind in ("slice", "column"):
+        stored = getattr(tile, f"adc_{kind}_steps")
+        bounds = [getattr(ranges, f"{kind}_{end}") for end in ("least", "most")]
+        if not stored:
+            continue
+        if any(len(ends) != len(stored) for ends in bounds):
+            message = f"the ADC calibration lacks a range for each {kind} of {tile_label(tile)}"
+            yield problem("mismatch", f"adc_calibration.tiles[{index}]", message)
+            return
+        steps, least, most = map(np.asarray, (stored, *bounds))
+        for at in ((steps < least) | (steps > most)).nonzero()[0][:1]:
+            field, label = f"adc_{kind}_steps[{at}]", f"{kind} {at} of {tile_label(tile)}"
+            yield from outside(steps[at], least[at], most[at], field, label)
+
+
+def _check_array_reach(tile: DeployedTile, deployment: Deployment, index: int) -> Problems:
+    """No data calls for a step above the sum of a full subarray. A cell leaks at most its top."""
+    shape = shape_of(deployment)
+    reach = shape.height * 2 * (shape.top_level + 1) * 2**shape.bits_a_round
+    return _too_large(tile, reach, "sum", index)
 
 
 def _check_reach(tile: DeployedTile, params: ModelParams, index: int) -> Problems:
@@ -68,10 +79,14 @@ def _check_reach(tile: DeployedTile, params: ModelParams, index: int) -> Problem
             return
         positive = int(np.maximum(column, 0).sum())
         reach = max(reach, positive, positive - int(column.sum()))
-    if step > reach:
+    yield from _too_large(tile, reach, "sum over a bit plane", index)
+
+
+def _too_large(tile: DeployedTile, reach: int, what: str, index: int) -> Problems:
+    if (step := max([tile.adc_step, *tile.adc_column_steps[:]])) > reach:
         message = (
             f"{tile_label(tile)} has an ADC step of {step:,}, "
-            f"and no column's sum over a bit plane exceeds {reach:,}"
+            f"and no column's {what} exceeds {reach:,}"
         )
         name = "adc_step" if step == tile.adc_step else "adc_column_steps"
         yield problem("wrong_adc_step", f"deployment.tiles[{index}].{name}", message)

@@ -6,13 +6,14 @@ from collections.abc import Sequence
 
 from maptools.v1.analysis_pb2 import Analysis
 from maptools.v1.chip_pb2 import AdcCost, TileBuffers
+from maptools.verify.array import divide_up
 from maptools.verify.buffers import BUFFER_KINDS
 from maptools.verify.mesh import place_of
 from maptools.verify.operators import size_of
 from maptools.verify.pixels import pack_of
 from maptools.verify.problems import Problems, in_turn, true_figures
 from maptools.verify.tiles import is_root
-from maptools.verify.workload import TileWork, Workload, divide_up
+from maptools.verify.workload import TileWork, Workload
 
 # By the fields of Breakdown.
 _Amounts = dict[str, float]
@@ -45,7 +46,9 @@ def _adc_cost(adcs: Sequence[AdcCost], bits: int, name: str) -> float:
     return max(low + way * (high - low), 0)
 
 
-def _cells_a_weight(work: Workload) -> int:
+def _cells_a_slice(work: Workload) -> int:
+    if work.chip.HasField("array"):
+        return work.array.cells_a_slice
     return divide_up(work.weight_bits, work.precision.cell_bits)
 
 
@@ -67,7 +70,7 @@ def _buffer_bits(one: TileWork, work: Workload) -> int:
 
 
 def _check_energy(analysis: Analysis, work: Workload) -> Problems:
-    costs, cells = work.chip.costs, _cells_a_weight(work)
+    costs, array, cells = work.chip.costs, work.array, _cells_a_slice(work)
     conversion = _adc_cost(costs.adcs, work.precision.adc_bits, "joules_per_conversion")
     merged, moved = Counter[int](), Counter[int]()
     for flow in work.merges.values():
@@ -76,14 +79,16 @@ def _check_energy(analysis: Analysis, work: Workload) -> Problems:
         moved[flow.sender] += flow.packets * flow.packet_bits * len(flow.links)
     totals: _Amounts = defaultdict(float)
     for index, (one, figures) in enumerate(zip(work.tiles, analysis.tiles, strict=True)):
-        planes = one.reads * work.activation_bits
+        drives, columns = one.reads * array.reads * one.rows, one.columns * array.slices
+        sums = one.reads * array.rounds * array.down(one.rows) * columns * array.sums_a_column
         buffered = one.images * _buffer_bits(one, work) + merged[index]
         joules = {
-            "crossbars": planes * one.rows * one.columns * cells * costs.cell_read_joules,
-            "dacs": planes * one.rows * costs.dac_joules,
-            "adcs": planes * one.columns * conversion,
+            "crossbars": drives * columns * cells * costs.cell_read_joules,
+            "dacs": drives * array.across(one.columns) * costs.dac_joules,
+            "adcs": sums * conversion,
             "buffers": buffered * costs.buffer_joules_per_bit,
             "routers": moved[index] * costs.router_joules_per_bit,
+            "digital": sums * costs.digital_joules,
         }
         field = f"analysis.tiles[{index}]"
         yield from true_figures(figures, field, energy_joules_per_frame=sum(joules.values()))
@@ -94,18 +99,25 @@ def _check_energy(analysis: Analysis, work: Workload) -> Problems:
 
 def _check_area(analysis: Analysis, work: Workload) -> Problems:
     chip, costs, tiles = work.chip, work.chip.costs, work.deployment.tiles
-    cells = chip.crossbar.rows * chip.crossbar.cols * _cells_a_weight(work)
+    array = work.array
+    subarrays = array.down(chip.crossbar.rows) * array.across(chip.crossbar.cols)
+    cells = subarrays * array.height * array.width * _cells_a_slice(work)
+    adcs = subarrays * work.adcs_a_subarray * array.sums_a_column
     fixed = {
         "crossbars": cells * costs.cell_area_mm2,
-        "dacs": chip.crossbar.rows * costs.dac_area_mm2,
-        "adcs": work.adcs * _adc_cost(costs.adcs, work.precision.adc_bits, "area_mm2"),
-        "routers": costs.router_area_mm2,
+        "dacs": subarrays * array.height * costs.dac_area_mm2,
+        "adcs": adcs * _adc_cost(costs.adcs, work.precision.adc_bits, "area_mm2"),
+        "routers": costs.router_area_mm2 / max(costs.tiles_per_router, 1),
+        "digital": costs.digital_area_mm2,
     }
     bare = sum(fixed.values())
 
-    def area_of(buffers: TileBuffers) -> float:
+    def bits_of(buffers: TileBuffers) -> int:
         bits = (buffers.window + buffers.pool + buffers.gather) * work.activation_bits
-        return (bits + buffers.merge * work.precision.accumulator_bits) * costs.buffer_mm2_per_bit
+        return bits + buffers.merge * work.precision.accumulator_bits
+
+    def area_of(buffers: TileBuffers) -> float:
+        return max(bits_of(buffers), 8 * costs.tile_memory_bytes) * costs.buffer_mm2_per_bit
 
     totals = {name: len(tiles) * area for name, area in fixed.items()} | {"buffers": 0.0}
     layers: dict[int, float] = defaultdict(float)
@@ -113,7 +125,7 @@ def _check_area(analysis: Analysis, work: Workload) -> Problems:
         totals["buffers"] += (area := area_of(tile.buffers))
         layers[tile.id.layer] += bare + area
     places = {place_of(router.position) for router in work.deployment.routers}
-    totals["routers"] += len(places - {one.place for one in work.tiles}) * costs.router_area_mm2
+    totals["routers"] += len(places - {one.place for one in work.tiles}) * fixed["routers"]
     yield from true_figures(analysis.areas_mm2, "analysis.areas_mm2", **totals)
     for layer, area in layers.items():
         yield from true_figures(analysis.layers[layer], f"analysis.layers[{layer}]", area_mm2=area)
@@ -121,6 +133,8 @@ def _check_area(analysis: Analysis, work: Workload) -> Problems:
     largest = TileBuffers(
         **{kind: max(getattr(one, kind) for one in sizes) for kind in BUFFER_KINDS}
     )
+    if costs.tile_memory_bytes:
+        largest.CopyFrom(max(sizes, key=bits_of))
     largest.MergeFrom(chip.buffers)
     sites = work.deployment.mesh.width * work.deployment.mesh.height
     yield from true_figures(analysis, "analysis", mesh_area_mm2=sites * (bare + area_of(largest)))

@@ -2,6 +2,7 @@
 
 from maptools.core.chip import check_chip
 from maptools.core.errors import ChipError
+from maptools.v1.array_pb2 import PhysicalArray
 from maptools.v1.chip_pb2 import AdcRange, Chip, Precision
 from maptools.v1.ctg_pb2 import SourcePart, StreamSource
 from maptools.v1.deployment_pb2 import (
@@ -12,6 +13,7 @@ from maptools.v1.deployment_pb2 import (
     TileInput,
 )
 from maptools.v1.mapping_pb2 import Mapping
+from maptools.verify.array import shape_of
 from maptools.verify.connections import MERGE, carried_area, connection_label, inputs_of
 from maptools.verify.integers import precision_of
 from maptools.verify.mesh import link_of, place_of, places_of
@@ -25,10 +27,13 @@ def check_hardware(mapping: Mapping) -> Problems:
     """Check the Deployment's crossbar, precision and ADC steps, with or without a chip."""
     deployment, chip = mapping.deployment, mapping.chip
     quantized = deployment.HasField("precision")
+    array = deployment.array if deployment.HasField("array") else None
     try:
-        check_chip(Chip(crossbar=deployment.crossbar, precision=deployment.precision))
+        check_chip(Chip(crossbar=deployment.crossbar, precision=deployment.precision, array=array))
     except ChipError as error:
         yield problem("out_of_range", f"deployment.{error.field}", f"the deployment's {error}")
+        return
+    yield from _check_array(mapping)
     if mapping.HasField("chip"):
         label = "the deployment's crossbar"
         yield from same(
@@ -43,20 +48,49 @@ def check_hardware(mapping: Mapping) -> Problems:
         if wanted != value and (wanted if is_width else mapping.HasField("chip")):
             message = f"the deployment has {part.name} {value}, and the chip {wanted}"
             yield problem("mismatch", f"{field}.{part.name}", message)
+    slices = shape_of(deployment).slices
     for index, tile in enumerate(deployment.tiles):
         field = f"deployment.tiles[{index}]"
         yield from presence(tile, "position", True, field, tile_label(tile))
         if tile.HasField("adc_step") and not (quantized and tile.adc_step):
             message = f"{tile_label(tile)} has an ADC step of 0, or one without integers"
             yield problem("out_of_range", f"{field}.adc_step", message)
-        yield from _check_column_steps(tile, deployment.precision, f"{field}.adc_column_steps")
+        yield from _check_slice_steps(tile, slices, f"{field}.adc_slice_steps")
+        field += ".adc_column_steps"
+        yield from _check_column_steps(tile, deployment.precision, slices, field)
 
 
-def _check_column_steps(tile: DeployedTile, precision: Precision, field: str) -> Problems:
+def _check_array(mapping: Mapping) -> Problems:
+    deployment, field, label = mapping.deployment, "deployment.array", "the deployment's array"
+    wanted = PhysicalArray()
+    wanted.CopyFrom(mapping.chip.array if mapping.HasField("chip") else deployment.array)
+    wanted.ClearField("device")
+    wanted.ClearField("wires")
+    has_one = (mapping.chip if mapping.HasField("chip") else deployment).HasField("array")
+    is_needed = has_one and deployment.HasField("precision")
+    yield from presence(deployment, "array", is_needed, "deployment", "the deployment")
+    if is_needed:
+        yield from same(deployment.array, wanted, field, label, "the chip's without its errors")
+
+
+def _check_slice_steps(tile: DeployedTile, slices: int, field: str) -> Problems:
+    steps, label = tile.adc_slice_steps[:], tile_label(tile)
+    wanted = slices if slices > 1 and tile.HasField("adc_step") else 0
+    if len(steps) != wanted:
+        message = f"{label} has ADC steps for {len(steps)} slices, and needs {wanted}"
+        yield problem("mismatch", field, message)
+    elif steps and not (min(steps) and max(steps) == tile.adc_step):
+        message = f"the slices of {label} need ADC steps from 1 up to its adc_step"
+        yield problem("out_of_range", field, message)
+
+
+def _check_column_steps(
+    tile: DeployedTile, precision: Precision, slices: int, field: str
+) -> Problems:
     steps, config, wanted = tile.adc_column_steps, tile.config, 0
     if precision.adc_range == AdcRange.ADC_RANGE_COLUMN and tile.HasField("adc_step"):
         pixels = config.pack.height * config.pack.width if config.HasField("pack") else 1
-        wanted = pixels * config.xbar_num_ochan
+        wanted = slices * pixels * config.xbar_num_ochan
     # Release 1.0 writes none when it deploys again, and `adc_step` then serves all columns.
     if len(steps) not in (0, wanted):
         message = f"{tile_label(tile)} has ADC steps for {len(steps)} columns, and needs {wanted}"

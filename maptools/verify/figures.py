@@ -40,6 +40,7 @@ def check_features(mapping: Mapping, quantized: bool) -> Problems:
     plans = mapping.replication.clusters
     needed = {
         "quantized": quantized,
+        "physical_array": quantized and mapping.chip.HasField("array"),
         "input_dilation": any(size_of(conv.input_dilation) != (1, 1) for conv in convs),
         "multi_stream": any(len(tile.cast_inputs) > 1 for tile in mapping.ctg.tiles),
         "replication": any(tile.config.HasField("region") for tile in mapping.ctg.tiles)
@@ -72,6 +73,7 @@ def check_summary(mapping: Mapping) -> Problems:
     for name in _ANALYSIS_FIGURES:
         is_gone = not mapping.HasField("origin_graph") and not mapping.HasField("analysis")
         derived[name] = None if is_gone else getattr(mapping.analysis, name)
+    derived.update(_throughput_figures(mapping, derived))
     present = dict(mapping.summary.ListFields())
     yield from check_signal_figures(mapping)
     for part in mapping.summary.DESCRIPTOR.fields:
@@ -124,21 +126,33 @@ def _weights_of(conv: Convolution) -> int:
     return conv.output_channels * (conv.input_channels // conv.groups) * positions
 
 
-def _work_on_tiles(mapping: Mapping) -> float:
-    """Return the model's multiply-adds, but for outputs that no copy computes."""
+def _work_on_tiles(mapping: Mapping) -> list[float]:
+    """Return each layer's multiply-adds of the model for an image, as far as copies compute it."""
     tiles, computed = mapping.ctg.tiles, Counter[int]()
     footprints = footprints_of(tiles)
     for root, *_ in clusters_of(tiles):
         summed = math.prod(footprints[root].summed.size)
         computed[tiles[root].id.layer] += summed * tiles[root].config.xbar_num_ochan
-    work = 0.0
+    work = [0.0] * len(mapping.device_graph.operators)
     for op in mapping.device_graph.operators:
         if not (conv := op.config.conv).identity:
             is_dense = size_of(conv.input_dilation) == (1, 1)
             windows = math.prod(size_of(conv.output_size if is_dense else conv.input_size))
             values = math.prod(size_of(conv.output_size)) * conv.output_channels
-            work += _weights_of(conv) * windows * min(computed[op.id] / values, 1)
+            work[op.id] = _weights_of(conv) * windows * min(computed[op.id] / values, 1)
     return work
+
+
+def _throughput_figures(mapping: Mapping, derived: dict[str, float | None]) -> Figures:
+    device, images, operations = mapping.device_graph, list[int](), 0.0
+    for op, work in zip(device.operators, _work_on_tiles(mapping), strict=True):
+        box = op.inputs[0]
+        is_bridge = box.HasField("bridge")
+        images.append(device.bridges[box.bridge].view.images if is_bridge else images[box.layer])
+        operations += 2e-12 * work * images[-1]
+    rate, joules = derived["frames_per_second"], derived["energy_joules_per_frame"]
+    yield "tops", rate and operations * rate
+    yield "tops_per_watt", joules and operations / joules
 
 
 def _tile_figures(mapping: Mapping) -> Figures:
@@ -149,7 +163,7 @@ def _tile_figures(mapping: Mapping) -> Figures:
     yield "tiles", tiles
     yield "utilization", sum(map(_weights_of, convs)) / cells if tiles else 0
     yield "reads_per_frame", reads
-    yield "mac_utilization", _work_on_tiles(mapping) / (cells * reads) if tiles else 0
+    yield "mac_utilization", sum(_work_on_tiles(mapping)) / (cells * reads) if tiles else 0
     yield "hop_load_bound", sum(connection.load * len(connection.targets) for connection in packets)
     yield "peak_load_bound", max((connection.load for connection in packets), default=0)
 

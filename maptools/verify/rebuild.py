@@ -29,6 +29,7 @@ def ablest_chip(deployment: Deployment) -> Chip:
         streams_per_tile=limits.MAX_STREAMS_PER_TILE,
         activations=ActivationModes(modes=modes),
         input_dilation=True,
+        array=deployment.array if deployment.HasField("array") else None,
     )
 
 

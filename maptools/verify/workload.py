@@ -7,6 +7,7 @@ from typing import NamedTuple
 from maptools.v1.ctg_pb2 import CTG, Connection, CTGTile
 from maptools.v1.mapping_pb2 import Mapping
 from maptools.v1.noc_pb2 import Routing
+from maptools.verify.array import ArrayShape, divide_up
 from maptools.verify.clusters import footprints_of
 from maptools.verify.connections import MERGE, carried_area
 from maptools.verify.mesh import Link, Place, link_of, place_of
@@ -42,10 +43,6 @@ class Flow(NamedTuple):
     packet_bits: int
 
 
-def divide_up(amount: int, by: int) -> int:
-    return -(-amount // by)
-
-
 class Workload:
     """The methods that give times need a chip with its Timing."""
 
@@ -57,6 +54,7 @@ class Workload:
         )
         self.weight_bits = self.precision.weight_bits or _FLOAT_BITS
         self.activation_bits = self.precision.activation_bits or _FLOAT_BITS
+        self.array = ArrayShape(chip.array, chip.crossbar, self.weight_bits, self.activation_bits)
         self.tiles: list[TileWork] = []
         footprints = footprints_of(ctg.tiles)
         for tile, deployed, footprint in zip(ctg.tiles, deployment.tiles, footprints, strict=True):
@@ -87,8 +85,8 @@ class Workload:
         self.casts[connection.id] = Flow(sender, connection.targets[:], links, packets, bits), area
 
     @property
-    def adcs(self) -> int:
-        return divide_up(self.chip.crossbar.cols, self.chip.timing.columns_per_adc)
+    def adcs_a_subarray(self) -> int:
+        return divide_up(self.array.width, self.chip.timing.columns_per_adc)
 
     @property
     def cycle_seconds(self) -> float:
@@ -100,9 +98,10 @@ class Workload:
         return 1 / rate if rate else 0.0
 
     def read_seconds(self, work: TileWork) -> float:
-        timing = self.chip.timing
-        converting = divide_up(work.columns, self.adcs) / timing.adc_samples_per_second
-        return self.activation_bits * max(timing.array_read_seconds, converting)
+        timing, array = self.chip.timing, self.array
+        fullest = min(work.columns * array.slices, array.width)
+        converting = divide_up(fullest, self.adcs_a_subarray) / timing.adc_samples_per_second
+        return array.rounds * max(array.reads_a_round * timing.array_read_seconds, converting)
 
     def packet_seconds(self, flow: Flow) -> float:
         return divide_up(flow.packet_bits, self.chip.timing.link_bits) * self.cycle_seconds

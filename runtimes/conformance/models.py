@@ -177,6 +177,11 @@ def unsigned_narrow(m: Model) -> list[str]:
     return unsigned(m)
 
 
+def sliced(m: Model) -> list[str]:
+    """A physical array with four slices, which leaves the exact integers as they are."""
+    return [m.conv(m.op("Relu", m.conv(m.input([1, 3, 4, 5]), 3, 6)), 6, 2, (1, 1))]
+
+
 def copied_pools(m: Model) -> list[str]:
     """Regions whose Pool windows overlap, with averages at the picture's edges, and with Rsz."""
     window = {"kernel_shape": [3, 3], "strides": [2, 2], "pads": [1, 1, 1, 1]}
@@ -241,6 +246,7 @@ class Recipe(NamedTuple):
 
 SNAKE = {"xbar": "12x4", "mesh": "4x5", "place": "reverse-s", "route": "xy"}
 UNSIGNED = {"set": {"precision.unsigned_activations": True}}
+SLICED = {"array": {"sign": "offset", "cell_bits": 2, "subarray": "8x8"}}
 RECIPES = {
     recipe.build.__name__: recipe
     for recipe in [
@@ -289,5 +295,6 @@ RECIPES = {
             strip,
             plans=[LayerPlan(column_cuts=[3]), LayerPlan((1, 2)), *[LayerPlan()] * 3],
         ),
+        Recipe(sliced, {"xbar": "16x4", "set": SLICED}, strip),
     ]
 }

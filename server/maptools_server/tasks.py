@@ -84,8 +84,9 @@ def _run(spec: RunSpec, workspace: Workspace) -> RunResult:
     artifact = workspace.artifact(spec.artifact)
     inputs = read_arrays(workspace.arrays(spec.inputs))
     path = workspace.folder / "outputs.npz"
+    age = spec.age_seconds if spec.HasField("age_seconds") else None
     with warnings.catch_warnings(record=True, action="always", category=DataWarning) as caught:
-        outputs = run(artifact, inputs, analog=spec.analog, progress=workspace.progress)
+        outputs = run(artifact, inputs, analog=spec.analog, age=age, progress=workspace.progress)
     write_arrays(path, outputs)
     result = RunResult(outputs=ArraysRef(sha256=workspace.publish(path)))
     for warning in (entry.message for entry in caught):

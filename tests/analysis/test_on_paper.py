@@ -186,17 +186,17 @@ def test_a_grouped_conv_stores_only_the_channels_that_its_rows_read(tmp_path):
 def test_energy_and_area_of_two_tiles(tmp_path):
     analysis = analyze(deployed(tmp_path, *chain(2, 4, 3), costs=COSTS)).analysis
     planes, energy, area = 6 * 8, analysis.energy_joules, analysis.areas_mm2
-    assert energy.crossbars == planes * (2 * 4 + 4 * 3) * 4
+    assert energy.crossbars == planes * (2 * 4 + 4 * 3)
     assert energy.dacs == planes * (2 + 4) * 10
     assert energy.adcs == planes * (4 + 3) * 100
     assert energy.buffers == 6 * (2 + 4) * 2 * 8 * 2
     assert energy.routers == 6 * 4 * 8 * 5
-    assert analysis.energy_joules_per_frame == 3840 + 2880 + 33600 + 1152 + 960
-    assert [layer.energy_joules_per_frame for layer in analysis.layers] == [23040, 19392]
-    assert (area.crossbars, area.dacs, area.adcs) == (2 * 64 * 8 * 4, 2 * 64 * 3, 2 * 7)
+    assert analysis.energy_joules_per_frame == 960 + 2880 + 33600 + 1152 + 960
+    assert [layer.energy_joules_per_frame for layer in analysis.layers] == [21888, 17664]
+    assert (area.crossbars, area.dacs, area.adcs) == (2 * 64 * 8, 2 * 64 * 3, 2 * 7)
     assert (area.buffers, area.routers) == (6 * 8 * 0.5, 2000)
-    assert analysis.area_mm2 == 4096 + 384 + 14 + 24 + 2000
-    assert analysis.mesh_area_mm2 == 4 * (2048 + 192 + 7 + 4 * 8 * 0.5 + 1000)
+    assert analysis.area_mm2 == 1024 + 384 + 14 + 24 + 2000
+    assert analysis.mesh_area_mm2 == 4 * (512 + 192 + 7 + 4 * 8 * 0.5 + 1000)
 
 
 def test_energy_of_merging_adding_and_pooling(tmp_path):
@@ -204,7 +204,7 @@ def test_energy_of_merging_adding_and_pooling(tmp_path):
     x, addend = model.input([1, 4, 2, 2]), model.input([1, 2, 2, 2], "addend")
     y = model.op("Add", model.conv(x, 4, 2, (1, 1)), addend)
     y = model.op("MaxPool", y, kernel_shape=[2, 2])
-    precision = {"weight_bits": 5, "activation_bits": 4, "accumulator_bits": 16}
+    precision = {"weight_bits": 5, "activation_bits": 4, "accumulator_bits": 16, "cell_bits": 2}
     mapping = deployed(tmp_path, model, y, crossbar="2x2", costs=COSTS, precision=precision)
     energy = analyze(mapping).analysis.energy_joules
     assert energy.crossbars == 4 * 4 * 8 * 3

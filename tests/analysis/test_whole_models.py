@@ -39,7 +39,7 @@ def check_workload(artifact, inputs):
 
     assert work.tiles
     for number, tile in enumerate(work.tiles):
-        assert tile.images * tile.footprint.reads * tile.cols == values(number, "sums")
+        assert tile.images * tile.footprint.reads * tile.sums == values(number, "sums")
     for flow in work.merges.values():
         assert flow.packets * flow.packet_bits == 32 * values(flow.sender, "sums")
     for flow in work.casts.values():

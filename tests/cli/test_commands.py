@@ -268,7 +268,7 @@ def test_an_analog_run_says_that_a_stripped_artifact_has_no_noise(tmp_path):
     stripped.save(tmp_path / "a.pb")
     np.savez(tmp_path / "in.npz", **reference(model)[0])
     done = maptools("run", "a.pb", "-i", "in.npz", "-o", "out.npz", "--analog", cwd=tmp_path)
-    assert "no noise" in done.stderr
+    assert "none of its cells' errors" in done.stderr
 
 
 def test_a_weights_file_is_never_overwritten(artifact, tmp_path):

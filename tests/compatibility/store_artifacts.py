@@ -12,6 +12,18 @@ from tests.onnx_models import reference
 PLAIN = EDGE / "host_op_between_convs.onnx", {"xbar": "32x4"}
 # Its copies exchange borders, add and pool.
 REPLICATED = EDGE / "pool_after_add.onnx", {"xbar": "96x16", "mesh": "3x3", "replicate": True}
+ARRAYS = {
+    "sliced": {
+        "array": {"sign": "offset", "cell_bits": 2, "subarray": "32x16", "on_off_ratio": 50},
+        "precision.adc_bits": 6,
+        "precision.cell_bits": 8,
+    },
+    "pcm": {
+        "array": {"sign": "differential", "input_bits": 8, "wires": {"ohms_per_cell": 2}},
+        "array.device": {"model": "pcm", "drift_compensation": True},
+        "precision.cell_bits": 8,
+    },
+}
 
 
 def store(folder, replicate):
@@ -30,6 +42,7 @@ def store(folder, replicate):
     quantized.save(folder / "quantized.pb")
     np.savez(folder / "quantized-outputs.npz", **maptools.run(quantized, inputs))
     store_unsigned(folder, whole, inputs)
+    store_arrays(folder, whole, inputs)
 
 
 def store_unsigned(folder, whole, inputs):
@@ -40,6 +53,13 @@ def store_unsigned(folder, whole, inputs):
     unsigned.save(folder / "unsigned.pb")
     np.savez(folder / "unsigned-outputs.npz", **maptools.run(unsigned, inputs))
     np.savez(folder / "unsigned-analog-outputs.npz", **maptools.run(unsigned, inputs, analog=True))
+
+
+def store_arrays(folder, whole, inputs):
+    for name, keys in ARRAYS.items():
+        artifact = maptools.compile(whole, quantize=8, calibration=inputs, set=keys)
+        artifact.save(folder / f"{name}.pb")
+        np.savez(folder / f"{name}-analog-outputs.npz", **maptools.run(artifact, inputs, age="1d"))
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ from maptools.sweep.plan import make_plan
 from tests.compatibility.public_api import public_api
 from tests.networks import DIGITS
 from tests.onnx_models import assert_close
+from tests.sim.subjects import with_errors
 
 V1, V1_1 = Path(__file__).parent / "v1", Path(__file__).parent / "v1.1"
 RELEASES = [V1, V1_1]
@@ -67,6 +68,38 @@ def test_stored_column_steps_and_unsigned_inputs_give_the_stored_analog_outputs(
     np.testing.assert_equal(found, arrays(V1_1, "unsigned-analog-outputs"))
 
 
+@pytest.mark.filterwarnings("ignore:the age has no effect")
+@pytest.mark.parametrize("name", ["sliced", "pcm"])
+def test_a_stored_physical_array_gives_the_stored_outputs(name):
+    artifact, inputs = maptools.load(V1_1 / f"artifacts/{name}.pb"), arrays(V1_1, "inputs")
+    assert "physical_array" in artifact.mapping.required_features
+    maptools.verify(artifact)
+    np.testing.assert_equal(maptools.run(artifact, inputs), arrays(V1_1, "quantized-outputs"))
+    [found] = maptools.run(artifact, inputs, age="1d").values()
+    [stored] = arrays(V1_1, f"{name}-analog-outputs").values()
+    # A device's logarithms differ between processors in their last bit, which can move a code.
+    assert np.mean(found != stored) <= (0.02 if name == "pcm" else 0)
+
+
+def test_an_artifact_of_1_0_gives_the_analog_outputs_that_1_0_gave():
+    artifact, inputs = maptools.load(V1 / "artifacts/quantized.pb"), arrays(V1, "inputs")
+    errors = {"programming_noise": 0.02, "read_noise": 0.01, "seed": 3}
+    noisy = with_errors(artifact, **errors, stuck_at_zero=0.01, stuck_at_max=0.01)
+    for name, each in {"ideal": artifact, "noisy": noisy}.items():
+        [found] = maptools.run(each, inputs, analog=True).values()
+        np.testing.assert_equal(found, arrays(V1_1, "analog-outputs-of-1.0")[name])
+
+
+def test_an_artifact_of_1_0_gets_true_costs_without_samples():
+    stored = maptools.load(V1 / "artifacts/quantized.pb")
+    kept, mended = (maptools.compile(stored, set={"precision.cell_bits": n}) for n in (2, 8))
+    assert kept.mapping.analysis.energy_joules == stored.mapping.analysis.energy_joules
+    assert [each.code for each in kept.mapping.warnings] == ["cells_not_simulated"]
+    assert not mended.mapping.warnings
+    energies = [each.mapping.analysis.energy_joules.crossbars for each in (mended, kept)]
+    assert 4 * energies[0] == pytest.approx(energies[1], abs=0)
+
+
 def test_an_artifact_of_1_0_resumes_with_its_adc_steps_and_needs_no_samples():
     stored = maptools.load(V1 / "artifacts/quantized.pb")
     resumed = maptools.compile(stored, set={"timing.link_bits": 64})
@@ -87,6 +120,7 @@ def test_an_artifact_of_1_0_moves_to_a_chip_of_a_few_keys_without_samples():
     }
     resumed = maptools.compile(maptools.compile(stored, chip=chip), chip=chip)
     assert resumed.mapping.chip.timing.link_bits == 64
+    stored.mapping.deployment.precision.cell_bits = 8  # the default's, which only the costs read
     assert resumed.mapping.deployment == stored.mapping.deployment
     assert [each.code for each in resumed.mapping.warnings].count("adc_ranges_kept") == 1
 

@@ -33,11 +33,50 @@ def test_a_chip_file_changes_only_what_it_names(tmp_path):
 
 
 def test_presets():
-    assert preset_names() == ["basic", "default"]
+    assert preset_names() == ["basic", "default", "hermes", "isaac", "sonos"]
+    for name in preset_names():
+        assert load_chip(as_json(load_chip(name))) == load_chip(name)
     assert len(load_chip("default").activations.modes) == 9
     assert load_chip("BASIC").activations.modes == load_chip().activations.modes[:3]
     with pytest.raises(ChipError, match="did you mean 'basic'"):
         load_chip("basik")
+
+
+PAIR = {"sign": "differential"}
+WIRES = {"ohms_per_cell": 1, "on_ohms": 1e4}
+
+
+@pytest.mark.parametrize(
+    ("array", "key"),
+    [
+        ({"sign": "unary"}, "sign"),
+        ({"cell_bits": 0}, "cell_bits"),
+        ({"input_bits": 9}, "input_bits"),
+        ({"subarray": "0x4"}, "subarray.rows"),
+        ({"sign": "offset", "subtract": "digital"}, "subtract"),
+        ({"on_off_ratio": 10}, "on_off_ratio"),
+        (PAIR | {"on_off_ratio": 1}, "on_off_ratio"),
+        ({"device": {"model": "pcm"}}, "device.model"),
+        ({"device": {"programming_error": [0.1]}}, "device.programming_error"),
+        (PAIR | {"device": {"programming_error": [0.1] * 17}}, "device.programming_error"),
+        (PAIR | {"device": {"model": "rram", "drift_scale": 2}}, "device.drift_scale"),
+        (PAIR | {"device": {"programming_scale": 2}}, "device.programming_scale"),
+        ({"wires": WIRES}, "wires.ohms_per_cell"),
+        (PAIR | {"wires": {"ohms_per_cell": 1}}, "wires.on_ohms"),
+        (PAIR | {"wires": WIRES | {"gated": True}}, "wires.gated"),
+        (PAIR | {"wires": WIRES | {"interleaved": True}}, "wires.interleaved"),
+        (PAIR | {"subtract": "digital", "wires": {"interleaved": True}}, "wires.interleaved"),
+    ],
+)
+def test_an_impossible_array_is_refused_by_key(array, key):
+    with pytest.raises(ChipError, match=f"array.{key}") as caught:
+        load_chip({"array": array})
+    assert caught.value.field == f"array.{key}"
+
+
+def test_an_array_refuses_cells_that_only_the_costs_would_count():
+    with pytest.raises(ChipError, match=r"precision\.cell_bits .* array\.cell_bits"):
+        load_chip({"array": PAIR, "precision": {"cell_bits": 2}})
 
 
 def test_only_a_whole_chip_of_format_1_0_goes_without_an_adc_range():

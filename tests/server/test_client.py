@@ -143,6 +143,16 @@ def test_remote_analog_run(client):
     assert (noisy["logits"] != client.run(artifact, IMAGES)["logits"]).any()
 
 
+def test_a_remote_run_takes_an_age(client):
+    artifact = client.compile(MODEL, CALIBRATION, quantize=8, chip="hermes")
+    aged = client.run(artifact, IMAGES, age="30d")
+    assert_same_arrays(aged, maptools.run(artifact, IMAGES, age="30d"))
+    assert (aged["logits"] != client.run(artifact, IMAGES, analog=True)["logits"]).any()
+    ideal = client.compile(artifact, set={"array.device.model": "ideal"})
+    with pytest.warns(UserWarning, match="the age has no effect"):
+        client.run(ideal, IMAGES, age="30d")
+
+
 def test_text_goes_through_a_run(client, tmp_path):
     model = Model(opset=20)
     words = model.input([2], data_type=TensorProto.STRING)

@@ -149,6 +149,7 @@ def test_a_large_upload_is_refused_on_its_header(client, stub, tmp_path):
 
 
 def test_collecting_spares_what_is_used_or_about_to_be(server, client, stub, spec, tmp_path):
+    client.wait(client.create_job(spec(seed=122)).id)  # keeps the model in use
     job = client.wait(client.create_job(spec(seed=123)).id)
     result, model = job.compile.artifact.sha256, blob_of(MODEL.read_bytes()).sha256
     forgotten = upload(stub, b"forgotten")

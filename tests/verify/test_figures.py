@@ -90,7 +90,7 @@ def test_a_rate_that_the_tiles_shares_do_not_follow_is_named():
         *(("costs", key, 1.01) for key in ("buffer_mm2_per_bit", "router_joules_per_bit")),
         ("costs", "router_area_mm2", 1.01),
         ("precision", "adc_bits", 2),
-        ("precision", "cell_bits", 2),
+        ("precision", "cell_bits", 0.5),
         ("timing", "array_read_seconds", 0.99),
         # Neither makes a link the bottleneck.
         ("timing", "link_hertz", 0.99),
@@ -100,7 +100,7 @@ def test_a_rate_that_the_tiles_shares_do_not_follow_is_named():
 def test_an_analysis_of_another_chip_is_named(part, key, factor):
     artifact = compiled()
     table = getattr(artifact.mapping.chip, part)
-    setattr(table, key, getattr(table, key) * factor)
+    setattr(table, key, type(getattr(table, key))(getattr(table, key) * factor))
     assert_named_also_stripped(artifact, ["analysis"])
     assert find_problems(maptools.compile(artifact)) == []
 

@@ -1,6 +1,7 @@
 """The place stage: choose the mesh, and a node for each tile."""
 
 import math
+from collections import Counter
 
 import numpy as np
 
@@ -50,7 +51,7 @@ def place(
     work = WORK[as_choice(effort, Effort.DESCRIPTOR, EFFORT_NORMAL, "effort")]
     seed = as_seed(seed)
     netlist = Netlist.from_ctg(ctg)
-    mesh = _choose_mesh(len(netlist.tiles), chip, as_capacity(capacity))
+    mesh = _choose_mesh(ctg, chip, as_capacity(capacity))
     if method is DLEMethod.REVERSE_S:
         nodes = _reverse_s(netlist, mesh, mesh.live)
         if fault := _find_fault(netlist, mesh, nodes):
@@ -71,7 +72,8 @@ def place(
     return layout
 
 
-def _choose_mesh(tiles: int, chip: Chip, capacity: float) -> MeshGraph:
+def _choose_mesh(ctg: CTG, chip: Chip, capacity: float) -> MeshGraph:
+    tiles = len(ctg.tiles)
     if not chip.HasField("mesh"):
         return MeshGraph(square_side(tiles), square_side(tiles), chip, capacity)
     mesh = MeshGraph(chip.mesh.width, chip.mesh.height, chip, capacity)
@@ -85,6 +87,9 @@ def _choose_mesh(tiles: int, chip: Chip, capacity: float) -> MeshGraph:
             while width * height < tiles + dead:
                 width, height = (width + 1, height) if width <= height else (width, height + 1)
         has = f"{live} live ones ({dead} dead)" if dead else str(live)
+        [(layer, most)] = Counter(tile.id.layer for tile in ctg.tiles).most_common(1)
+        if most > live:
+            has += f", which is too few even for layer {layer} alone, of {most} tiles"
         raise FitError(
             f"the model needs {tiles} tiles, but the {mesh} mesh has {has}; "
             f"a {width}x{height} mesh would do (--mesh {width}x{height}), or a larger crossbar",

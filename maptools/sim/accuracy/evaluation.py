@@ -7,6 +7,7 @@ from collections import defaultdict
 import numpy as np
 import numpy.typing as npt
 
+from maptools.core.age import Age, age_seconds
 from maptools.core.artifact import Artifact, as_artifact
 from maptools.core.errors import DataError, ModelError
 from maptools.core.tensors import Array, static_shape
@@ -18,9 +19,11 @@ from maptools.data.samples import ImageOptions, Samples
 from maptools.data.warnings import issue
 from maptools.onnx_io.model_source import ModelSource
 from maptools.sim.accuracy.agreement import Agreement
+from maptools.sim.accuracy.chips import further_chips, over_chips
 from maptools.sim.accuracy.labels import Ranks
 from maptools.sim.accuracy.moments import channels_last, decibels
 from maptools.sim.accuracy.probe import Probe
+from maptools.sim.analog.ageing import age_warnings
 from maptools.sim.engine import Engine
 from maptools.sim.observer import Observer
 from maptools.support.files import StrPath
@@ -36,6 +39,8 @@ def evaluate(
     y: npt.ArrayLike | None = None,
     *,
     analog: bool = False,
+    age: Age | None = None,
+    seeds: int | None = None,
     against: ModelSource | None = None,
     images: ImageOptions | None = None,
     classes: ClassNames | None = None,
@@ -48,9 +53,12 @@ def evaluate(
 
     With `against`, an ONNX model, also return its accuracy, the agreement with it and each layer's
     SNR. Then `y` may be left out, and the model need not be a classifier.
+
+    `age` is the time since programming, as for a Simulator. `seeds` programs that many chips, and
+    gives the mean and the spread over them. Both imply `analog`.
     """
     result = evaluate_quietly(
-        as_artifact(artifact), x, y, analog, against, images, classes, progress
+        as_artifact(artifact), x, y, analog, age, seeds, against, images, classes, progress
     )
     issue(result.warnings)
     return result
@@ -61,13 +69,17 @@ def evaluate_quietly(
     x: Samples,
     y: npt.ArrayLike | None = None,
     analog: bool = False,
+    age: Age | None = None,
+    seeds: int | None = None,
     against: ModelSource | None = None,
     images: ImageOptions | None = None,
     classes: ClassNames | None = None,
     progress: Progress = silent,
 ) -> Evaluation:
     """`evaluate`, with its warnings only in the result. Filtering them is not safe in threads."""
-    engine = Engine(artifact, analog)
+    analog = analog or age is not None or seeds is not None
+    seconds, chips = 0 if age is None else age_seconds(age), further_chips(artifact, seeds)
+    engine = Engine(artifact, analog, seconds)
     deployment, is_path = engine.deployment, isinstance(x, str | os.PathLike)
     if against is None and (is_path or y is not None):
         _require_classes(deployment)
@@ -87,11 +99,17 @@ def evaluate_quietly(
             "y",
         )
     try:
-        return _evaluate(artifact, engine, data, against, progress)
+        results = [_evaluate(artifact, engine, data, against, progress)]
+        for chip in chips:
+            engine = Engine(chip, analog, seconds)
+            results.append(_evaluate(chip, engine, data, against, progress))
     except DataError as error:
         if not is_path:
             raise
         raise DataError(f"{x!s}: {error.message}", error.field) from error
+    result = results[0] if seeds is None else over_chips(results, artifact.mapping.chip)
+    result.warnings.extend(age_warnings(artifact.mapping.chip, seconds))
+    return result
 
 
 def _evaluate(

@@ -15,6 +15,10 @@ class LoggingDriver : public maptools::Driver {
     std::cout << "reset " << mesh.width() << 'x' << mesh.height() << '\n';
     chip_.Reset(mesh, crossbar, precision);
   }
+  void WriteArray(const v1::PhysicalArray& array) override {
+    std::cout << "array " << v1::WeightSign_Name(array.sign()) << '\n';
+    chip_.WriteArray(array);
+  }
   void WriteTile(const v1::DeployedTile& tile, maptools::TileMemory memory) override {
     Log("tile", tile.position()) << tile.config().op().steps_size() << " steps\n";
     chip_.WriteTile(tile, std::move(memory));

@@ -33,6 +33,7 @@ void CheckFeaturesListed(const v1::Mapping& mapping) {
     if (!is_used || std::count(listed.begin(), listed.end(), name) > 0) return;
     Field("required_features").Fail("", "lacks " + Quoted(name) + ", which the deployment uses");
   };
+  check(deployment.has_array(), "physical_array");
   check(replicates, "replication");
   check(has_unsigned, "unsigned_activations");
   check(packs, "window_packing");

@@ -44,6 +44,13 @@ void CheckConfig(const v1::TileConfig& config, Size streams, const v1::Deploymen
   CheckArithmetic(config.tqc(), op, columns, chip.precision().activation_bits(), at["tqc"]);
 }
 
+// Of a weight; see PhysicalArray.
+Size Slices(const v1::Deployment& chip) {
+  if (!chip.has_precision() || !chip.array().has_cell_bits()) return 1;
+  const Size bits = chip.precision().weight_bits() - (chip.array().sign() != v1::WEIGHT_SIGN_OFFSET);
+  return (bits + chip.array().cell_bits() - 1) / chip.array().cell_bits();
+}
+
 }  // namespace
 
 void CheckChip(const v1::Deployment& chip, const Field& at) {
@@ -56,6 +63,7 @@ void CheckChip(const v1::Deployment& chip, const Field& at) {
   at.Within("precision.weight_bits", chip.precision().weight_bits(), 2, 8);
   at.Within("precision.activation_bits", chip.precision().activation_bits(), 2, 8);
   at.Within("precision.accumulator_bits", chip.precision().accumulator_bits(), 8, 32);
+  if (chip.array().has_cell_bits()) at.Within("array.cell_bits", chip.array().cell_bits(), 1, 8);
 }
 
 void CheckTile(const v1::DeployedTile& tile, const v1::Deployment& chip, const Field& at) {
@@ -69,9 +77,13 @@ void CheckTile(const v1::DeployedTile& tile, const v1::Deployment& chip, const F
     at.Require(input.is_unsigned() == tile.cast_inputs(0).is_unsigned(), "cast_inputs",
                "are neither all signed nor all unsigned");
   }
+  const Size slices = Slices(chip);
   if (!tile.adc_column_steps().empty()) {
-    at.Equal("adc_column_steps", Count(tile.adc_column_steps()), CrossbarColumns(tile.config()));
+    at.Equal("adc_column_steps", Count(tile.adc_column_steps()),
+             slices * CrossbarColumns(tile.config()));
   }
+  at.Equal("adc_slice_steps", Count(tile.adc_slice_steps()),
+           slices > 1 && tile.has_adc_step() ? slices : 0);
   for (const Part& part : Parts(tile)) {
     at.Require(part.bridge || part.virtual_channel, "", "has an input without a source");
   }

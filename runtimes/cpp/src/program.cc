@@ -77,6 +77,7 @@ void Program(const Artifact& artifact, Driver& driver) {
   CheckFeatures(artifact.mapping(), driver.SupportedFeatures(), "the artifact",
                 "the driver does not list in Driver::SupportedFeatures");
   driver.Reset(deployment.mesh(), deployment.crossbar(), deployment.precision());
+  if (deployment.has_array()) driver.WriteArray(deployment.array());
   for (const v1::DeployedTile& tile : deployment.tiles()) {
     driver.WriteTile(tile, MemoryOf(tile.config(), artifact));
   }

@@ -64,6 +64,10 @@ class Driver {
   // The required features that the driver and its chip handle. An artifact with any other is
   // refused before Reset.
   virtual std::set<std::string> SupportedFeatures() const { return BaseFeatures(); }
+
+  // Under the feature "physical_array", this follows Reset. It says how the chip is to spread the
+  // weights of WriteCrossbar over its cells. An exact chip ignores it.
+  virtual void WriteArray(const v1::PhysicalArray& /*array*/) {}
 };
 
 }  // namespace maptools
