@@ -9,6 +9,7 @@ from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from maptools.v1 import geometry_pb2 as _geometry_pb2
+from maptools.v1 import system_pb2 as _system_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -95,6 +96,7 @@ class ResourceUse(_message.Message):
     BUSY_SECONDS_FIELD_NUMBER: _builtins.int
     LAYERS_FIELD_NUMBER: _builtins.int
     DESCRIPTION_FIELD_NUMBER: _builtins.int
+    PROGRAM_FIELD_NUMBER: _builtins.int
     bridge: _builtins.int
     """The id of a bridge to the device. A bridge takes time only if the chip sets
     Timing.bridge_pixels_per_second.
@@ -102,6 +104,8 @@ class ResourceUse(_message.Message):
     busy_seconds: _builtins.float
     description: _builtins.str
     """Names the part for people, such as "the tile at (0, 0)"."""
+    program: _builtins.int
+    """The program that the part works in."""
     @_builtins.property
     def tile(self) -> _geometry_pb2.PhysicalTile:
         """The crossbar and ADCs of the tile here."""
@@ -141,10 +145,11 @@ class ResourceUse(_message.Message):
         busy_seconds: _builtins.float = ...,
         layers: _abc.Iterable[_builtins.int] | None = ...,
         description: _builtins.str = ...,
+        program: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["bridge", b"bridge", "link", b"link", "merge_link", b"merge_link", "receive_port", b"receive_port", "resource", b"resource", "send_port", b"send_port", "tile", b"tile"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bridge", b"bridge", "busy_seconds", b"busy_seconds", "description", b"description", "layers", b"layers", "link", b"link", "merge_link", b"merge_link", "receive_port", b"receive_port", "resource", b"resource", "send_port", b"send_port", "tile", b"tile"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bridge", b"bridge", "busy_seconds", b"busy_seconds", "description", b"description", "layers", b"layers", "link", b"link", "merge_link", b"merge_link", "program", b"program", "receive_port", b"receive_port", "resource", b"resource", "send_port", b"send_port", "tile", b"tile"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_resource: _TypeAlias = _typing.Literal["tile", "link", "merge_link", "send_port", "receive_port", "bridge"]  # noqa: Y015
     _WhichOneofArgType_resource: _TypeAlias = _typing.Literal["resource", b"resource"]  # noqa: Y015
@@ -269,7 +274,7 @@ Global___LayerAnalysis: _TypeAlias = LayerAnalysis  # noqa: Y015
 class Analysis(_message.Message):
     """Rate, latency, energy and area of the device. Host work and the host bus are left out.
     A frame is one run of the model, with all of ImageView.images. A mapping without tiles
-    has an empty Analysis.
+    has only `system`.
     """
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -292,6 +297,8 @@ class Analysis(_message.Message):
     SHORTFALLS_FIELD_NUMBER: _builtins.int
     TILES_FIELD_NUMBER: _builtins.int
     LAYERS_FIELD_NUMBER: _builtins.int
+    PROGRAMS_FIELD_NUMBER: _builtins.int
+    SYSTEM_FIELD_NUMBER: _builtins.int
     frames_per_second: _builtins.float
     """The rate in the steady state. It is simulated with back-pressure, and with exactly the
     buffer sizes in the Deployment. All device segments work at once, each on a frame of
@@ -361,6 +368,26 @@ class Analysis(_message.Message):
     def layers(self) -> _containers.RepeatedCompositeFieldContainer[Global___LayerAnalysis]:
         """Sorted by the id of the layer."""
 
+    @_builtins.property
+    def programs(self) -> _containers.RepeatedCompositeFieldContainer[Global___Analysis]:
+        """With several programs: the Analysis of each, as if it were alone on its chip. Its `tiles` and
+        its shortfalls count among its own tiles, and it lists only its own layers and segments. The
+        fields above then follow from these:
+
+        - Energies, latencies and buffer values are sums, and the lists of tiles, shortfalls and
+          segments are joined. A tile's busy share is scaled to the whole rate.
+        - A phase is as slow as its slowest program, and the phases' times add up, for the rate and for
+          its bound. Writing is left out. The mapping is `simulated` if all programs are; otherwise
+          the rate and all times are 0.
+        - `busiest` has the busiest of each kind in any program; the earlier program wins a tie.
+        - Each chip has the area of its largest program. `mesh_area_mm2` is the largest of any program,
+          times the chips.
+        """
+
+    @_builtins.property
+    def system(self) -> _system_pb2.SystemAnalysis:
+        """The whole system. Absent in `programs`, and in format 1.0."""
+
     def __init__(
         self,
         *,
@@ -382,10 +409,12 @@ class Analysis(_message.Message):
         shortfalls: _abc.Iterable[Global___BufferShortfall] | None = ...,
         tiles: _abc.Iterable[Global___TileAnalysis] | None = ...,
         layers: _abc.Iterable[Global___LayerAnalysis] | None = ...,
+        programs: _abc.Iterable[Global___Analysis] | None = ...,
+        system: _system_pb2.SystemAnalysis | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["areas_mm2", b"areas_mm2", "bottleneck", b"bottleneck", "energy_joules", b"energy_joules"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["areas_mm2", b"areas_mm2", "bottleneck", b"bottleneck", "energy_joules", b"energy_joules", "system", b"system"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["activation_bits", b"activation_bits", "area_mm2", b"area_mm2", "areas_mm2", b"areas_mm2", "bottleneck", b"bottleneck", "bound_frames_per_second", b"bound_frames_per_second", "buffer_values", b"buffer_values", "busiest", b"busiest", "energy_joules", b"energy_joules", "energy_joules_per_frame", b"energy_joules_per_frame", "frames_per_second", b"frames_per_second", "latency_seconds", b"latency_seconds", "layers", b"layers", "mesh_area_mm2", b"mesh_area_mm2", "segment_latency_seconds", b"segment_latency_seconds", "shortfalls", b"shortfalls", "simulated", b"simulated", "tiles", b"tiles", "weight_bits", b"weight_bits"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["activation_bits", b"activation_bits", "area_mm2", b"area_mm2", "areas_mm2", b"areas_mm2", "bottleneck", b"bottleneck", "bound_frames_per_second", b"bound_frames_per_second", "buffer_values", b"buffer_values", "busiest", b"busiest", "energy_joules", b"energy_joules", "energy_joules_per_frame", b"energy_joules_per_frame", "frames_per_second", b"frames_per_second", "latency_seconds", b"latency_seconds", "layers", b"layers", "mesh_area_mm2", b"mesh_area_mm2", "programs", b"programs", "segment_latency_seconds", b"segment_latency_seconds", "shortfalls", b"shortfalls", "simulated", b"simulated", "system", b"system", "tiles", b"tiles", "weight_bits", b"weight_bits"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -11,6 +11,7 @@ from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from maptools.v1 import array_pb2 as _array_pb2
 from maptools.v1 import geometry_pb2 as _geometry_pb2
 from maptools.v1 import operator_pb2 as _operator_pb2
+from maptools.v1 import system_pb2 as _system_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -600,6 +601,9 @@ class Chip(_message.Message):
     COSTS_FIELD_NUMBER: _builtins.int
     BUFFERS_FIELD_NUMBER: _builtins.int
     ARRAY_FIELD_NUMBER: _builtins.int
+    HOST_FIELD_NUMBER: _builtins.int
+    CHIP_LINKS_FIELD_NUMBER: _builtins.int
+    WRITING_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """A label for people."""
     streams_per_tile: _builtins.int
@@ -642,6 +646,14 @@ class Chip(_message.Message):
     def array(self) -> _array_pb2.PhysicalArray:
         """Absent means one signed cell a weight, one input bit a read, and a conversion for each."""
 
+    @_builtins.property
+    def host(self) -> _system_pb2.Host:
+        """The system around the chip. Format 1.0 lacks these three, and then has the default preset's."""
+
+    @_builtins.property
+    def chip_links(self) -> _system_pb2.ChipLinks: ...
+    @_builtins.property
+    def writing(self) -> _system_pb2.Writing: ...
     def __init__(
         self,
         *,
@@ -660,10 +672,13 @@ class Chip(_message.Message):
         costs: Global___Costs | None = ...,
         buffers: Global___TileBuffers | None = ...,
         array: _array_pb2.PhysicalArray | None = ...,
+        host: _system_pb2.Host | None = ...,
+        chip_links: _system_pb2.ChipLinks | None = ...,
+        writing: _system_pb2.Writing | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_input_dilation", b"_input_dilation", "_streams_per_tile", b"_streams_per_tile", "_virtual_channels", b"_virtual_channels", "activations", b"activations", "analog", b"analog", "array", b"array", "buffers", b"buffers", "costs", b"costs", "crossbar", b"crossbar", "input_dilation", b"input_dilation", "mesh", b"mesh", "precision", b"precision", "streams_per_tile", b"streams_per_tile", "timing", b"timing", "virtual_channels", b"virtual_channels"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_input_dilation", b"_input_dilation", "_streams_per_tile", b"_streams_per_tile", "_virtual_channels", b"_virtual_channels", "activations", b"activations", "analog", b"analog", "array", b"array", "buffers", b"buffers", "chip_links", b"chip_links", "costs", b"costs", "crossbar", b"crossbar", "host", b"host", "input_dilation", b"input_dilation", "mesh", b"mesh", "precision", b"precision", "streams_per_tile", b"streams_per_tile", "timing", b"timing", "virtual_channels", b"virtual_channels", "writing", b"writing"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_input_dilation", b"_input_dilation", "_streams_per_tile", b"_streams_per_tile", "_virtual_channels", b"_virtual_channels", "activations", b"activations", "analog", b"analog", "array", b"array", "buffers", b"buffers", "costs", b"costs", "crossbar", b"crossbar", "dead_links", b"dead_links", "dead_tiles", b"dead_tiles", "input_dilation", b"input_dilation", "mesh", b"mesh", "name", b"name", "precision", b"precision", "streams_per_tile", b"streams_per_tile", "timing", b"timing", "virtual_channels", b"virtual_channels"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_input_dilation", b"_input_dilation", "_streams_per_tile", b"_streams_per_tile", "_virtual_channels", b"_virtual_channels", "activations", b"activations", "analog", b"analog", "array", b"array", "buffers", b"buffers", "chip_links", b"chip_links", "costs", b"costs", "crossbar", b"crossbar", "dead_links", b"dead_links", "dead_tiles", b"dead_tiles", "host", b"host", "input_dilation", b"input_dilation", "mesh", b"mesh", "name", b"name", "precision", b"precision", "streams_per_tile", b"streams_per_tile", "timing", b"timing", "virtual_channels", b"virtual_channels", "writing", b"writing"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__input_dilation: _TypeAlias = _typing.Literal["input_dilation"]  # noqa: Y015
     _WhichOneofArgType__input_dilation: _TypeAlias = _typing.Literal["_input_dilation", b"_input_dilation"]  # noqa: Y015

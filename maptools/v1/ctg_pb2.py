@@ -23,30 +23,32 @@ _sym_db = _symbol_database.Default()
 
 
 from maptools.v1 import geometry_pb2 as maptools_dot_v1_dot_geometry__pb2
+from maptools.v1 import graph_pb2 as maptools_dot_v1_dot_graph__pb2
+from maptools.v1 import partition_pb2 as maptools_dot_v1_dot_partition__pb2
 from maptools.v1 import tile_pb2 as maptools_dot_v1_dot_tile__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15maptools/v1/ctg.proto\x12\x0bmaptools.v1\x1a\x1amaptools/v1/geometry.proto\x1a\x16maptools/v1/tile.proto\"\x9b\x01\n\nConnection\x12\n\n\x02id\x18\x01 \x01(\r\x12)\n\x04kind\x18\x02 \x01(\x0e\x32\x1b.maptools.v1.ConnectionKind\x12\x0f\n\x07sources\x18\x03 \x03(\r\x12\x0f\n\x07targets\x18\x04 \x03(\r\x12\x0c\n\x04load\x18\x05 \x01(\x04\x12&\n\x06pixels\x18\x06 \x01(\x0b\x32\x16.maptools.v1.Rectangle\"f\n\nSourcePart\x12\x14\n\nconnection\x18\x01 \x01(\rH\x00\x12\x10\n\x06\x62ridge\x18\x02 \x01(\rH\x00\x12&\n\x06pixels\x18\x03 \x01(\x0b\x32\x16.maptools.v1.RectangleB\x08\n\x06source\"9\n\x0f\x41ssembledSource\x12&\n\x05parts\x18\x01 \x03(\x0b\x32\x17.maptools.v1.SourcePart\"s\n\x0cStreamSource\x12\x14\n\nconnection\x18\x01 \x01(\rH\x00\x12\x10\n\x06\x62ridge\x18\x02 \x01(\rH\x00\x12\x31\n\tassembled\x18\x03 \x01(\x0b\x32\x1c.maptools.v1.AssembledSourceH\x00\x42\x08\n\x06source\"W\n\tBridgeTap\x12\x0e\n\x06\x62ridge\x18\x01 \x01(\r\x12*\n\x07\x63olumns\x18\x02 \x01(\x0b\x32\x19.maptools.v1.ChannelRange\x12\x0e\n\x06offset\x18\x03 \x01(\r\"\xf7\x01\n\x07\x43TGTile\x12$\n\x02id\x18\x01 \x01(\x0b\x32\x18.maptools.v1.LogicalTile\x12\'\n\x06\x63onfig\x18\x02 \x01(\x0b\x32\x17.maptools.v1.TileConfig\x12\x0f\n\x07segment\x18\x03 \x01(\r\x12.\n\x0b\x63\x61st_inputs\x18\x04 \x03(\x0b\x32\x19.maptools.v1.StreamSource\x12/\n\x0cgather_input\x18\x05 \x01(\x0b\x32\x19.maptools.v1.StreamSource\x12+\n\x0b\x62ridge_taps\x18\x06 \x03(\x0b\x32\x16.maptools.v1.BridgeTap\"X\n\x03\x43TG\x12#\n\x05tiles\x18\x01 \x03(\x0b\x32\x14.maptools.v1.CTGTile\x12,\n\x0b\x63onnections\x18\x02 \x03(\x0b\x32\x17.maptools.v1.Connection*\x82\x01\n\x0e\x43onnectionKind\x12\x1f\n\x1b\x43ONNECTION_KIND_UNSPECIFIED\x10\x00\x12\x18\n\x14\x43ONNECTION_KIND_CAST\x10\x01\x12\x1a\n\x16\x43ONNECTION_KIND_GATHER\x10\x02\x12\x19\n\x15\x43ONNECTION_KIND_MERGE\x10\x03\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15maptools/v1/ctg.proto\x12\x0bmaptools.v1\x1a\x1amaptools/v1/geometry.proto\x1a\x17maptools/v1/graph.proto\x1a\x1bmaptools/v1/partition.proto\x1a\x16maptools/v1/tile.proto\"\x9b\x01\n\nConnection\x12\n\n\x02id\x18\x01 \x01(\r\x12)\n\x04kind\x18\x02 \x01(\x0e\x32\x1b.maptools.v1.ConnectionKind\x12\x0f\n\x07sources\x18\x03 \x03(\r\x12\x0f\n\x07targets\x18\x04 \x03(\r\x12\x0c\n\x04load\x18\x05 \x01(\x04\x12&\n\x06pixels\x18\x06 \x01(\x0b\x32\x16.maptools.v1.Rectangle\"f\n\nSourcePart\x12\x14\n\nconnection\x18\x01 \x01(\rH\x00\x12\x10\n\x06\x62ridge\x18\x02 \x01(\rH\x00\x12&\n\x06pixels\x18\x03 \x01(\x0b\x32\x16.maptools.v1.RectangleB\x08\n\x06source\"9\n\x0f\x41ssembledSource\x12&\n\x05parts\x18\x01 \x03(\x0b\x32\x17.maptools.v1.SourcePart\"s\n\x0cStreamSource\x12\x14\n\nconnection\x18\x01 \x01(\rH\x00\x12\x10\n\x06\x62ridge\x18\x02 \x01(\rH\x00\x12\x31\n\tassembled\x18\x03 \x01(\x0b\x32\x1c.maptools.v1.AssembledSourceH\x00\x42\x08\n\x06source\"W\n\tBridgeTap\x12\x0e\n\x06\x62ridge\x18\x01 \x01(\r\x12*\n\x07\x63olumns\x18\x02 \x01(\x0b\x32\x19.maptools.v1.ChannelRange\x12\x0e\n\x06offset\x18\x03 \x01(\r\"\xda\x02\n\x07\x43TGTile\x12$\n\x02id\x18\x01 \x01(\x0b\x32\x18.maptools.v1.LogicalTile\x12\'\n\x06\x63onfig\x18\x02 \x01(\x0b\x32\x17.maptools.v1.TileConfig\x12\x0f\n\x07segment\x18\x03 \x01(\r\x12.\n\x0b\x63\x61st_inputs\x18\x04 \x03(\x0b\x32\x19.maptools.v1.StreamSource\x12/\n\x0cgather_input\x18\x05 \x01(\x0b\x32\x19.maptools.v1.StreamSource\x12+\n\x0b\x62ridge_taps\x18\x06 \x03(\x0b\x32\x16.maptools.v1.BridgeTap\x12\x0f\n\x07program\x18\x07 \x01(\r\x12\x17\n\nsums_input\x18\x08 \x01(\rH\x00\x88\x01\x01\x12\x18\n\x0bsums_output\x18\t \x01(\rH\x01\x88\x01\x01\x42\r\n\x0b_sums_inputB\x0e\n\x0c_sums_output\"\xce\x01\n\x03\x43TG\x12#\n\x05tiles\x18\x01 \x03(\x0b\x32\x14.maptools.v1.CTGTile\x12,\n\x0b\x63onnections\x18\x02 \x03(\x0b\x32\x17.maptools.v1.Connection\x12&\n\x08programs\x18\x03 \x03(\x0b\x32\x14.maptools.v1.Program\x12$\n\x07\x62ridges\x18\x04 \x03(\x0b\x32\x13.maptools.v1.Bridge\x12&\n\x08schedule\x18\x05 \x03(\x0b\x32\x14.maptools.v1.Segment*\x82\x01\n\x0e\x43onnectionKind\x12\x1f\n\x1b\x43ONNECTION_KIND_UNSPECIFIED\x10\x00\x12\x18\n\x14\x43ONNECTION_KIND_CAST\x10\x01\x12\x1a\n\x16\x43ONNECTION_KIND_GATHER\x10\x02\x12\x19\n\x15\x43ONNECTION_KIND_MERGE\x10\x03\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'maptools.v1.ctg_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_CONNECTIONKIND']._serialized_start=958
-  _globals['_CONNECTIONKIND']._serialized_end=1088
-  _globals['_CONNECTION']._serialized_start=91
-  _globals['_CONNECTION']._serialized_end=246
-  _globals['_SOURCEPART']._serialized_start=248
-  _globals['_SOURCEPART']._serialized_end=350
-  _globals['_ASSEMBLEDSOURCE']._serialized_start=352
-  _globals['_ASSEMBLEDSOURCE']._serialized_end=409
-  _globals['_STREAMSOURCE']._serialized_start=411
-  _globals['_STREAMSOURCE']._serialized_end=526
-  _globals['_BRIDGETAP']._serialized_start=528
-  _globals['_BRIDGETAP']._serialized_end=615
-  _globals['_CTGTILE']._serialized_start=618
-  _globals['_CTGTILE']._serialized_end=865
-  _globals['_CTG']._serialized_start=867
-  _globals['_CTG']._serialized_end=955
+  _globals['_CONNECTIONKIND']._serialized_start=1230
+  _globals['_CONNECTIONKIND']._serialized_end=1360
+  _globals['_CONNECTION']._serialized_start=145
+  _globals['_CONNECTION']._serialized_end=300
+  _globals['_SOURCEPART']._serialized_start=302
+  _globals['_SOURCEPART']._serialized_end=404
+  _globals['_ASSEMBLEDSOURCE']._serialized_start=406
+  _globals['_ASSEMBLEDSOURCE']._serialized_end=463
+  _globals['_STREAMSOURCE']._serialized_start=465
+  _globals['_STREAMSOURCE']._serialized_end=580
+  _globals['_BRIDGETAP']._serialized_start=582
+  _globals['_BRIDGETAP']._serialized_end=669
+  _globals['_CTGTILE']._serialized_start=672
+  _globals['_CTGTILE']._serialized_end=1018
+  _globals['_CTG']._serialized_start=1021
+  _globals['_CTG']._serialized_end=1227
 # @@protoc_insertion_point(module_scope)

@@ -9,6 +9,8 @@ from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from maptools.v1 import geometry_pb2 as _geometry_pb2
+from maptools.v1 import graph_pb2 as _graph_pb2
+from maptools.v1 import partition_pb2 as _partition_pb2
 from maptools.v1 import tile_pb2 as _tile_pb2
 import builtins as _builtins
 import sys
@@ -240,8 +242,25 @@ class CTGTile(_message.Message):
     CAST_INPUTS_FIELD_NUMBER: _builtins.int
     GATHER_INPUT_FIELD_NUMBER: _builtins.int
     BRIDGE_TAPS_FIELD_NUMBER: _builtins.int
+    PROGRAM_FIELD_NUMBER: _builtins.int
+    SUMS_INPUT_FIELD_NUMBER: _builtins.int
+    SUMS_OUTPUT_FIELD_NUMBER: _builtins.int
     segment: _builtins.int
     """Its device segment."""
+    program: _builtins.int
+    """Index into CTG.programs, or 0 if that is empty."""
+    sums_input: _builtins.int
+    """A cluster that is too large for a chip is cut into pieces. They are consecutive clusters of
+    the layer with the same xbar_ocfg, in rising programs, and have no region and no pack.
+    Together they have each row of the cluster once. Blocks and indices count afresh in each.
+
+    The root of each piece but the last has Conv alone, with no `tqc`, gather input, tap or
+    reader. It hands its merged sums for all of conv.output_size to the bridge `sums_output`. The
+    next piece's root gets them from the bridge `sums_input`, and adds them to its own merged sums
+    before any other step. Analog errors saturate them to Precision.accumulator_bits. They
+    require the feature "partial_sums".
+    """
+    sums_output: _builtins.int
     @_builtins.property
     def id(self) -> _geometry_pb2.LogicalTile: ...
     @_builtins.property
@@ -265,12 +284,22 @@ class CTGTile(_message.Message):
         cast_inputs: _abc.Iterable[Global___StreamSource] | None = ...,
         gather_input: Global___StreamSource | None = ...,
         bridge_taps: _abc.Iterable[Global___BridgeTap] | None = ...,
+        program: _builtins.int = ...,
+        sums_input: _builtins.int | None = ...,
+        sums_output: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["config", b"config", "gather_input", b"gather_input", "id", b"id"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_sums_input", b"_sums_input", "_sums_output", b"_sums_output", "config", b"config", "gather_input", b"gather_input", "id", b"id", "sums_input", b"sums_input", "sums_output", b"sums_output"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bridge_taps", b"bridge_taps", "cast_inputs", b"cast_inputs", "config", b"config", "gather_input", b"gather_input", "id", b"id", "segment", b"segment"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_sums_input", b"_sums_input", "_sums_output", b"_sums_output", "bridge_taps", b"bridge_taps", "cast_inputs", b"cast_inputs", "config", b"config", "gather_input", b"gather_input", "id", b"id", "program", b"program", "segment", b"segment", "sums_input", b"sums_input", "sums_output", b"sums_output"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__sums_input: _TypeAlias = _typing.Literal["sums_input"]  # noqa: Y015
+    _WhichOneofArgType__sums_input: _TypeAlias = _typing.Literal["_sums_input", b"_sums_input"]  # noqa: Y015
+    _WhichOneofReturnType__sums_output: _TypeAlias = _typing.Literal["sums_output"]  # noqa: Y015
+    _WhichOneofArgType__sums_output: _TypeAlias = _typing.Literal["_sums_output", b"_sums_output"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__sums_input) -> _WhichOneofReturnType__sums_input | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__sums_output) -> _WhichOneofReturnType__sums_output | None: ...
 
 Global___CTGTile: _TypeAlias = CTGTile  # noqa: Y015
 
@@ -282,21 +311,40 @@ class CTG(_message.Message):
 
     TILES_FIELD_NUMBER: _builtins.int
     CONNECTIONS_FIELD_NUMBER: _builtins.int
+    PROGRAMS_FIELD_NUMBER: _builtins.int
+    BRIDGES_FIELD_NUMBER: _builtins.int
+    SCHEDULE_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def tiles(self) -> _containers.RepeatedCompositeFieldContainer[Global___CTGTile]:
         """Sorted by layer, cluster, block and index."""
 
     @_builtins.property
     def connections(self) -> _containers.RepeatedCompositeFieldContainer[Global___Connection]: ...
+    @_builtins.property
+    def programs(self) -> _containers.RepeatedCompositeFieldContainer[_partition_pb2.Program]:
+        """Empty if one program holds all tiles. Otherwise it requires the feature "programs"."""
+
+    @_builtins.property
+    def bridges(self) -> _containers.RepeatedCompositeFieldContainer[_graph_pb2.Bridge]:
+        """Present exactly with `programs`. They then take the place of the DeviceGraph's, for the tiles
+        here and in the Deployment. Each device segment is divided into one for each program that has
+        some of its tiles, so a layer may lie in several. Segments are numbered in their order.
+        """
+
+    @_builtins.property
+    def schedule(self) -> _containers.RepeatedCompositeFieldContainer[_graph_pb2.Segment]: ...
     def __init__(
         self,
         *,
         tiles: _abc.Iterable[Global___CTGTile] | None = ...,
         connections: _abc.Iterable[Global___Connection] | None = ...,
+        programs: _abc.Iterable[_partition_pb2.Program] | None = ...,
+        bridges: _abc.Iterable[_graph_pb2.Bridge] | None = ...,
+        schedule: _abc.Iterable[_graph_pb2.Segment] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["connections", b"connections", "tiles", b"tiles"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bridges", b"bridges", "connections", b"connections", "programs", b"programs", "schedule", b"schedule", "tiles", b"tiles"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

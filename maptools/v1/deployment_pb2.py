@@ -27,31 +27,32 @@ from maptools.v1 import chip_pb2 as maptools_dot_v1_dot_chip__pb2
 from maptools.v1 import ctg_pb2 as maptools_dot_v1_dot_ctg__pb2
 from maptools.v1 import geometry_pb2 as maptools_dot_v1_dot_geometry__pb2
 from maptools.v1 import graph_pb2 as maptools_dot_v1_dot_graph__pb2
+from maptools.v1 import partition_pb2 as maptools_dot_v1_dot_partition__pb2
 from maptools.v1 import tensor_pb2 as maptools_dot_v1_dot_tensor__pb2
 from maptools.v1 import tile_pb2 as maptools_dot_v1_dot_tile__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cmaptools/v1/deployment.proto\x12\x0bmaptools.v1\x1a\x17maptools/v1/array.proto\x1a\x16maptools/v1/chip.proto\x1a\x15maptools/v1/ctg.proto\x1a\x1amaptools/v1/geometry.proto\x1a\x17maptools/v1/graph.proto\x1a\x18maptools/v1/tensor.proto\x1a\x16maptools/v1/tile.proto\"j\n\tInputPart\x12\x19\n\x0fvirtual_channel\x18\x01 \x01(\rH\x00\x12\x10\n\x06\x62ridge\x18\x02 \x01(\rH\x00\x12&\n\x06pixels\x18\x03 \x01(\x0b\x32\x16.maptools.v1.RectangleB\x08\n\x06source\"7\n\x0e\x41ssembledInput\x12%\n\x05parts\x18\x01 \x03(\x0b\x32\x16.maptools.v1.InputPart\"\x89\x01\n\tTileInput\x12\x19\n\x0fvirtual_channel\x18\x01 \x01(\rH\x00\x12\x10\n\x06\x62ridge\x18\x02 \x01(\rH\x00\x12\x30\n\tassembled\x18\x03 \x01(\x0b\x32\x1b.maptools.v1.AssembledInputH\x00\x12\x13\n\x0bis_unsigned\x18\x04 \x01(\x08\x42\x08\n\x06source\"\xed\x03\n\x0c\x44\x65ployedTile\x12+\n\x08position\x18\x01 \x01(\x0b\x32\x19.maptools.v1.PhysicalTile\x12$\n\x02id\x18\x02 \x01(\x0b\x32\x18.maptools.v1.LogicalTile\x12\x0f\n\x07segment\x18\x03 \x01(\r\x12\'\n\x06\x63onfig\x18\x04 \x01(\x0b\x32\x17.maptools.v1.TileConfig\x12+\n\x0b\x63\x61st_inputs\x18\x05 \x03(\x0b\x32\x16.maptools.v1.TileInput\x12,\n\x0cgather_input\x18\x06 \x01(\x0b\x32\x16.maptools.v1.TileInput\x12\x17\n\x0foutput_channels\x18\x07 \x03(\r\x12+\n\x0b\x62ridge_taps\x18\x08 \x03(\x0b\x32\x16.maptools.v1.BridgeTap\x12\x15\n\x08\x61\x64\x63_step\x18\t \x01(\rH\x00\x88\x01\x01\x12)\n\x07\x62uffers\x18\n \x01(\x0b\x32\x18.maptools.v1.TileBuffers\x12-\n\routput_pixels\x18\x0b \x03(\x0b\x32\x16.maptools.v1.Rectangle\x12\x18\n\x10\x61\x64\x63_column_steps\x18\x0c \x03(\r\x12\x17\n\x0f\x61\x64\x63_slice_steps\x18\r \x03(\rB\x0b\n\t_adc_step\"l\n\x0bPacketRoute\x12 \n\x05input\x18\x01 \x01(\x0e\x32\x11.maptools.v1.Port\x12\x17\n\x0fvirtual_channel\x18\x02 \x01(\r\x12\"\n\x07outputs\x18\x03 \x03(\x0e\x32\x11.maptools.v1.Port\"R\n\nMergeRoute\x12!\n\x06inputs\x18\x01 \x03(\x0e\x32\x11.maptools.v1.Port\x12!\n\x06output\x18\x02 \x01(\x0e\x32\x11.maptools.v1.Port\"\x8d\x01\n\x06Router\x12+\n\x08position\x18\x01 \x01(\x0b\x32\x19.maptools.v1.PhysicalTile\x12.\n\x0cpacket_table\x18\x02 \x03(\x0b\x32\x18.maptools.v1.PacketRoute\x12&\n\x05merge\x18\x03 \x01(\x0b\x32\x17.maptools.v1.MergeRoute\"\x9d\x03\n\nDeployment\x12\x1f\n\x04mesh\x18\x01 \x01(\x0b\x32\x11.maptools.v1.Mesh\x12\'\n\x08\x63rossbar\x18\x02 \x01(\x0b\x32\x15.maptools.v1.Crossbar\x12)\n\tprecision\x18\x03 \x01(\x0b\x32\x16.maptools.v1.Precision\x12\'\n\x06inputs\x18\x04 \x03(\x0b\x32\x17.maptools.v1.TensorInfo\x12(\n\x07outputs\x18\x05 \x03(\x0b\x32\x17.maptools.v1.TensorInfo\x12&\n\x08schedule\x18\x06 \x03(\x0b\x32\x14.maptools.v1.Segment\x12$\n\x07\x62ridges\x18\x07 \x03(\x0b\x32\x13.maptools.v1.Bridge\x12(\n\x05tiles\x18\x08 \x03(\x0b\x32\x19.maptools.v1.DeployedTile\x12$\n\x07routers\x18\t \x03(\x0b\x32\x13.maptools.v1.Router\x12)\n\x05\x61rray\x18\n \x01(\x0b\x32\x1a.maptools.v1.PhysicalArrayb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cmaptools/v1/deployment.proto\x12\x0bmaptools.v1\x1a\x17maptools/v1/array.proto\x1a\x16maptools/v1/chip.proto\x1a\x15maptools/v1/ctg.proto\x1a\x1amaptools/v1/geometry.proto\x1a\x17maptools/v1/graph.proto\x1a\x1bmaptools/v1/partition.proto\x1a\x18maptools/v1/tensor.proto\x1a\x16maptools/v1/tile.proto\"j\n\tInputPart\x12\x19\n\x0fvirtual_channel\x18\x01 \x01(\rH\x00\x12\x10\n\x06\x62ridge\x18\x02 \x01(\rH\x00\x12&\n\x06pixels\x18\x03 \x01(\x0b\x32\x16.maptools.v1.RectangleB\x08\n\x06source\"7\n\x0e\x41ssembledInput\x12%\n\x05parts\x18\x01 \x03(\x0b\x32\x16.maptools.v1.InputPart\"\x89\x01\n\tTileInput\x12\x19\n\x0fvirtual_channel\x18\x01 \x01(\rH\x00\x12\x10\n\x06\x62ridge\x18\x02 \x01(\rH\x00\x12\x30\n\tassembled\x18\x03 \x01(\x0b\x32\x1b.maptools.v1.AssembledInputH\x00\x12\x13\n\x0bis_unsigned\x18\x04 \x01(\x08\x42\x08\n\x06source\"\xd0\x04\n\x0c\x44\x65ployedTile\x12+\n\x08position\x18\x01 \x01(\x0b\x32\x19.maptools.v1.PhysicalTile\x12$\n\x02id\x18\x02 \x01(\x0b\x32\x18.maptools.v1.LogicalTile\x12\x0f\n\x07segment\x18\x03 \x01(\r\x12\'\n\x06\x63onfig\x18\x04 \x01(\x0b\x32\x17.maptools.v1.TileConfig\x12+\n\x0b\x63\x61st_inputs\x18\x05 \x03(\x0b\x32\x16.maptools.v1.TileInput\x12,\n\x0cgather_input\x18\x06 \x01(\x0b\x32\x16.maptools.v1.TileInput\x12\x17\n\x0foutput_channels\x18\x07 \x03(\r\x12+\n\x0b\x62ridge_taps\x18\x08 \x03(\x0b\x32\x16.maptools.v1.BridgeTap\x12\x15\n\x08\x61\x64\x63_step\x18\t \x01(\rH\x00\x88\x01\x01\x12)\n\x07\x62uffers\x18\n \x01(\x0b\x32\x18.maptools.v1.TileBuffers\x12-\n\routput_pixels\x18\x0b \x03(\x0b\x32\x16.maptools.v1.Rectangle\x12\x18\n\x10\x61\x64\x63_column_steps\x18\x0c \x03(\r\x12\x17\n\x0f\x61\x64\x63_slice_steps\x18\r \x03(\r\x12\x0f\n\x07program\x18\x0e \x01(\r\x12\x17\n\nsums_input\x18\x0f \x01(\rH\x01\x88\x01\x01\x12\x18\n\x0bsums_output\x18\x10 \x01(\rH\x02\x88\x01\x01\x42\x0b\n\t_adc_stepB\r\n\x0b_sums_inputB\x0e\n\x0c_sums_output\"l\n\x0bPacketRoute\x12 \n\x05input\x18\x01 \x01(\x0e\x32\x11.maptools.v1.Port\x12\x17\n\x0fvirtual_channel\x18\x02 \x01(\r\x12\"\n\x07outputs\x18\x03 \x03(\x0e\x32\x11.maptools.v1.Port\"R\n\nMergeRoute\x12!\n\x06inputs\x18\x01 \x03(\x0e\x32\x11.maptools.v1.Port\x12!\n\x06output\x18\x02 \x01(\x0e\x32\x11.maptools.v1.Port\"\x9e\x01\n\x06Router\x12+\n\x08position\x18\x01 \x01(\x0b\x32\x19.maptools.v1.PhysicalTile\x12.\n\x0cpacket_table\x18\x02 \x03(\x0b\x32\x18.maptools.v1.PacketRoute\x12&\n\x05merge\x18\x03 \x01(\x0b\x32\x17.maptools.v1.MergeRoute\x12\x0f\n\x07program\x18\x04 \x01(\r\"\xd4\x03\n\nDeployment\x12\x1f\n\x04mesh\x18\x01 \x01(\x0b\x32\x11.maptools.v1.Mesh\x12\'\n\x08\x63rossbar\x18\x02 \x01(\x0b\x32\x15.maptools.v1.Crossbar\x12)\n\tprecision\x18\x03 \x01(\x0b\x32\x16.maptools.v1.Precision\x12\'\n\x06inputs\x18\x04 \x03(\x0b\x32\x17.maptools.v1.TensorInfo\x12(\n\x07outputs\x18\x05 \x03(\x0b\x32\x17.maptools.v1.TensorInfo\x12&\n\x08schedule\x18\x06 \x03(\x0b\x32\x14.maptools.v1.Segment\x12$\n\x07\x62ridges\x18\x07 \x03(\x0b\x32\x13.maptools.v1.Bridge\x12(\n\x05tiles\x18\x08 \x03(\x0b\x32\x19.maptools.v1.DeployedTile\x12$\n\x07routers\x18\t \x03(\x0b\x32\x13.maptools.v1.Router\x12)\n\x05\x61rray\x18\n \x01(\x0b\x32\x1a.maptools.v1.PhysicalArray\x12&\n\x08programs\x18\x0b \x03(\x0b\x32\x14.maptools.v1.Program\x12\r\n\x05\x62\x61tch\x18\x0c \x01(\rb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'maptools.v1.deployment_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_INPUTPART']._serialized_start=220
-  _globals['_INPUTPART']._serialized_end=326
-  _globals['_ASSEMBLEDINPUT']._serialized_start=328
-  _globals['_ASSEMBLEDINPUT']._serialized_end=383
-  _globals['_TILEINPUT']._serialized_start=386
-  _globals['_TILEINPUT']._serialized_end=523
-  _globals['_DEPLOYEDTILE']._serialized_start=526
-  _globals['_DEPLOYEDTILE']._serialized_end=1019
-  _globals['_PACKETROUTE']._serialized_start=1021
-  _globals['_PACKETROUTE']._serialized_end=1129
-  _globals['_MERGEROUTE']._serialized_start=1131
-  _globals['_MERGEROUTE']._serialized_end=1213
-  _globals['_ROUTER']._serialized_start=1216
-  _globals['_ROUTER']._serialized_end=1357
-  _globals['_DEPLOYMENT']._serialized_start=1360
-  _globals['_DEPLOYMENT']._serialized_end=1773
+  _globals['_INPUTPART']._serialized_start=249
+  _globals['_INPUTPART']._serialized_end=355
+  _globals['_ASSEMBLEDINPUT']._serialized_start=357
+  _globals['_ASSEMBLEDINPUT']._serialized_end=412
+  _globals['_TILEINPUT']._serialized_start=415
+  _globals['_TILEINPUT']._serialized_end=552
+  _globals['_DEPLOYEDTILE']._serialized_start=555
+  _globals['_DEPLOYEDTILE']._serialized_end=1147
+  _globals['_PACKETROUTE']._serialized_start=1149
+  _globals['_PACKETROUTE']._serialized_end=1257
+  _globals['_MERGEROUTE']._serialized_start=1259
+  _globals['_MERGEROUTE']._serialized_end=1341
+  _globals['_ROUTER']._serialized_start=1344
+  _globals['_ROUTER']._serialized_end=1502
+  _globals['_DEPLOYMENT']._serialized_start=1505
+  _globals['_DEPLOYMENT']._serialized_end=1973
 # @@protoc_insertion_point(module_scope)

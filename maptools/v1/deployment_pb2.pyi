@@ -12,6 +12,7 @@ from maptools.v1 import chip_pb2 as _chip_pb2
 from maptools.v1 import ctg_pb2 as _ctg_pb2
 from maptools.v1 import geometry_pb2 as _geometry_pb2
 from maptools.v1 import graph_pb2 as _graph_pb2
+from maptools.v1 import partition_pb2 as _partition_pb2
 from maptools.v1 import tensor_pb2 as _tensor_pb2
 from maptools.v1 import tile_pb2 as _tile_pb2
 import builtins as _builtins
@@ -154,6 +155,9 @@ class DeployedTile(_message.Message):
     OUTPUT_PIXELS_FIELD_NUMBER: _builtins.int
     ADC_COLUMN_STEPS_FIELD_NUMBER: _builtins.int
     ADC_SLICE_STEPS_FIELD_NUMBER: _builtins.int
+    PROGRAM_FIELD_NUMBER: _builtins.int
+    SUMS_INPUT_FIELD_NUMBER: _builtins.int
+    SUMS_OUTPUT_FIELD_NUMBER: _builtins.int
     segment: _builtins.int
     """Its device segment."""
     adc_step: _builtins.int
@@ -167,6 +171,10 @@ class DeployedTile(_message.Message):
     With Deployment.array, PhysicalArray says what is converted, and to which codes. A sum then
     counts in a cell's levels times the inputs' digits.
     """
+    program: _builtins.int
+    """As in CTGTile. A position names a tile only within its program."""
+    sums_input: _builtins.int
+    sums_output: _builtins.int
     @_builtins.property
     def position(self) -> _geometry_pb2.PhysicalTile: ...
     @_builtins.property
@@ -242,14 +250,26 @@ class DeployedTile(_message.Message):
         output_pixels: _abc.Iterable[_geometry_pb2.Rectangle] | None = ...,
         adc_column_steps: _abc.Iterable[_builtins.int] | None = ...,
         adc_slice_steps: _abc.Iterable[_builtins.int] | None = ...,
+        program: _builtins.int = ...,
+        sums_input: _builtins.int | None = ...,
+        sums_output: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_adc_step", b"_adc_step", "adc_step", b"adc_step", "buffers", b"buffers", "config", b"config", "gather_input", b"gather_input", "id", b"id", "position", b"position"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_adc_step", b"_adc_step", "_sums_input", b"_sums_input", "_sums_output", b"_sums_output", "adc_step", b"adc_step", "buffers", b"buffers", "config", b"config", "gather_input", b"gather_input", "id", b"id", "position", b"position", "sums_input", b"sums_input", "sums_output", b"sums_output"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_adc_step", b"_adc_step", "adc_column_steps", b"adc_column_steps", "adc_slice_steps", b"adc_slice_steps", "adc_step", b"adc_step", "bridge_taps", b"bridge_taps", "buffers", b"buffers", "cast_inputs", b"cast_inputs", "config", b"config", "gather_input", b"gather_input", "id", b"id", "output_channels", b"output_channels", "output_pixels", b"output_pixels", "position", b"position", "segment", b"segment"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_adc_step", b"_adc_step", "_sums_input", b"_sums_input", "_sums_output", b"_sums_output", "adc_column_steps", b"adc_column_steps", "adc_slice_steps", b"adc_slice_steps", "adc_step", b"adc_step", "bridge_taps", b"bridge_taps", "buffers", b"buffers", "cast_inputs", b"cast_inputs", "config", b"config", "gather_input", b"gather_input", "id", b"id", "output_channels", b"output_channels", "output_pixels", b"output_pixels", "position", b"position", "program", b"program", "segment", b"segment", "sums_input", b"sums_input", "sums_output", b"sums_output"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__adc_step: _TypeAlias = _typing.Literal["adc_step"]  # noqa: Y015
     _WhichOneofArgType__adc_step: _TypeAlias = _typing.Literal["_adc_step", b"_adc_step"]  # noqa: Y015
+    _WhichOneofReturnType__sums_input: _TypeAlias = _typing.Literal["sums_input"]  # noqa: Y015
+    _WhichOneofArgType__sums_input: _TypeAlias = _typing.Literal["_sums_input", b"_sums_input"]  # noqa: Y015
+    _WhichOneofReturnType__sums_output: _TypeAlias = _typing.Literal["sums_output"]  # noqa: Y015
+    _WhichOneofArgType__sums_output: _TypeAlias = _typing.Literal["_sums_output", b"_sums_output"]  # noqa: Y015
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__adc_step) -> _WhichOneofReturnType__adc_step | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__sums_input) -> _WhichOneofReturnType__sums_input | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__sums_output) -> _WhichOneofReturnType__sums_output | None: ...
 
 Global___DeployedTile: _TypeAlias = DeployedTile  # noqa: Y015
 
@@ -323,6 +343,9 @@ class Router(_message.Message):
     POSITION_FIELD_NUMBER: _builtins.int
     PACKET_TABLE_FIELD_NUMBER: _builtins.int
     MERGE_FIELD_NUMBER: _builtins.int
+    PROGRAM_FIELD_NUMBER: _builtins.int
+    program: _builtins.int
+    """Index into Deployment.programs, or 0 if that is empty."""
     @_builtins.property
     def position(self) -> _geometry_pb2.PhysicalTile: ...
     @_builtins.property
@@ -339,10 +362,11 @@ class Router(_message.Message):
         position: _geometry_pb2.PhysicalTile | None = ...,
         packet_table: _abc.Iterable[Global___PacketRoute] | None = ...,
         merge: Global___MergeRoute | None = ...,
+        program: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["merge", b"merge", "position", b"position"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["merge", b"merge", "packet_table", b"packet_table", "position", b"position"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["merge", b"merge", "packet_table", b"packet_table", "position", b"position", "program", b"program"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -355,8 +379,10 @@ class Deployment(_message.Message):
     To run a frame, keep a table of tensors by name that starts with the params and the
     model's inputs, and follow `schedule`. At the end the table holds `outputs`.
 
-    The chip is programmed once: each segment has tiles of its own. A tile keeps nothing
-    from one image to the next.
+    Each segment has tiles of its own, so with one phase the chips are programmed once. With
+    several, a chip must hold a segment's program before that segment runs. To write it less often,
+    run `batch` frames through each phase before the next. A tile keeps nothing from one image to
+    the next.
     """
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -371,6 +397,12 @@ class Deployment(_message.Message):
     TILES_FIELD_NUMBER: _builtins.int
     ROUTERS_FIELD_NUMBER: _builtins.int
     ARRAY_FIELD_NUMBER: _builtins.int
+    PROGRAMS_FIELD_NUMBER: _builtins.int
+    BATCH_FIELD_NUMBER: _builtins.int
+    batch: _builtins.int
+    """The frames that pass through a phase before the next is written; 0 with one phase. It changes
+    no result.
+    """
     @_builtins.property
     def mesh(self) -> _chip_pb2.Mesh: ...
     @_builtins.property
@@ -395,13 +427,17 @@ class Deployment(_message.Message):
 
     @_builtins.property
     def routers(self) -> _containers.RepeatedCompositeFieldContainer[Global___Router]:
-        """Row by row. Routers with nothing to do are left out."""
+        """By program, and then row by row. Routers with nothing to do are left out."""
 
     @_builtins.property
     def array(self) -> _array_pb2.PhysicalArray:
         """Chip.array, without its `device` and `wires`. Present if the chip has one and tiles compute
         in integers. It requires the feature "physical_array". An exact runtime ignores it.
         """
+
+    @_builtins.property
+    def programs(self) -> _containers.RepeatedCompositeFieldContainer[_partition_pb2.Program]:
+        """As in the CTG. All programs have the same `mesh` and `crossbar`."""
 
     def __init__(
         self,
@@ -416,10 +452,12 @@ class Deployment(_message.Message):
         tiles: _abc.Iterable[Global___DeployedTile] | None = ...,
         routers: _abc.Iterable[Global___Router] | None = ...,
         array: _array_pb2.PhysicalArray | None = ...,
+        programs: _abc.Iterable[_partition_pb2.Program] | None = ...,
+        batch: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["array", b"array", "crossbar", b"crossbar", "mesh", b"mesh", "precision", b"precision"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["array", b"array", "bridges", b"bridges", "crossbar", b"crossbar", "inputs", b"inputs", "mesh", b"mesh", "outputs", b"outputs", "precision", b"precision", "routers", b"routers", "schedule", b"schedule", "tiles", b"tiles"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["array", b"array", "batch", b"batch", "bridges", b"bridges", "crossbar", b"crossbar", "inputs", b"inputs", "mesh", b"mesh", "outputs", b"outputs", "precision", b"precision", "programs", b"programs", "routers", b"routers", "schedule", b"schedule", "tiles", b"tiles"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -29,17 +29,19 @@ from maptools.v1 import quant_pb2 as maptools_dot_v1_dot_quant__pb2
 from maptools.v1 import tensor_pb2 as maptools_dot_v1_dot_tensor__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17maptools/v1/graph.proto\x12\x0bmaptools.v1\x1a\x1amaptools/v1/geometry.proto\x1a\x1fmaptools/v1/onnx_operator.proto\x1a\x1amaptools/v1/operator.proto\x1a\x17maptools/v1/quant.proto\x1a\x18maptools/v1/tensor.proto\"\x8d\x01\n\x14\x44\x65\x63laredQuantization\x12\x0e\n\x06tensor\x18\x01 \x01(\t\x12\x30\n\x06\x63onfig\x18\x02 \x01(\x0b\x32 .maptools.v1.OperatorQuantConfig\x12\x0c\n\x04\x61xis\x18\x03 \x01(\r\x12\x11\n\tsymmetric\x18\x04 \x01(\x08\x12\x12\n\nzero_point\x18\x05 \x01(\x11\"\xa3\x02\n\x0bOriginGraph\x12\'\n\x06inputs\x18\x01 \x03(\x0b\x32\x17.maptools.v1.TensorInfo\x12(\n\x07outputs\x18\x02 \x03(\x0b\x32\x17.maptools.v1.TensorInfo\x12(\n\toperators\x18\x03 \x03(\x0b\x32\x15.maptools.v1.Operator\x12(\n\x07tensors\x18\x04 \x03(\x0b\x32\x17.maptools.v1.TensorInfo\x12*\n\tconstants\x18\x05 \x03(\x0b\x32\x17.maptools.v1.TensorInfo\x12\x41\n\x16\x64\x65\x63lared_quantizations\x18\x06 \x03(\x0b\x32!.maptools.v1.DeclaredQuantization\"R\n\x0cHostOperator\x12!\n\x02op\x18\x01 \x01(\x0b\x32\x15.maptools.v1.Operator\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12\x0f\n\x07segment\x18\x03 \x01(\r\"l\n\x0bHostSegment\x12\n\n\x02id\x18\x01 \x01(\r\x12\'\n\x06inputs\x18\x02 \x03(\x0b\x32\x17.maptools.v1.TensorInfo\x12(\n\x07outputs\x18\x03 \x03(\x0b\x32\x17.maptools.v1.TensorInfo\"e\n\tHostGraph\x12,\n\toperators\x18\x01 \x03(\x0b\x32\x19.maptools.v1.HostOperator\x12*\n\x08segments\x18\x02 \x03(\x0b\x32\x18.maptools.v1.HostSegment\"\x98\x01\n\tImageView\x12\'\n\x06tensor\x18\x01 \x01(\x0b\x32\x17.maptools.v1.TensorInfo\x12(\n\x05order\x18\x02 \x01(\x0e\x32\x19.maptools.v1.ElementOrder\x12\x0e\n\x06images\x18\x03 \x01(\r\x12(\n\x05shape\x18\x04 \x01(\x0b\x32\x19.maptools.v1.FeatureShape\"\xda\x01\n\x06\x42ridge\x12\n\n\x02id\x18\x01 \x01(\r\x12/\n\tdirection\x18\x02 \x01(\x0e\x32\x1c.maptools.v1.BridgeDirection\x12\x0f\n\x07segment\x18\x03 \x01(\r\x12$\n\x04view\x18\x04 \x01(\x0b\x32\x16.maptools.v1.ImageView\x12+\n\x08\x63hannels\x18\x05 \x01(\x0b\x32\x19.maptools.v1.ChannelRange\x12/\n\x05quant\x18\x06 \x01(\x0b\x32 .maptools.v1.OperatorQuantConfig\"_\n\x03\x42ox\x12\x0f\n\x05layer\x18\x01 \x01(\rH\x00\x12\x10\n\x06\x62ridge\x18\x02 \x01(\rH\x00\x12+\n\x08\x63hannels\x18\x03 \x01(\x0b\x32\x19.maptools.v1.ChannelRangeB\x08\n\x06source\"\xe9\x01\n\x0e\x44\x65viceOperator\x12\n\n\x02id\x18\x01 \x01(\r\x12\x0c\n\x04name\x18\x02 \x01(\t\x12+\n\x06\x63onfig\x18\x03 \x01(\x0b\x32\x1b.maptools.v1.OperatorConfig\x12 \n\x06inputs\x18\x04 \x03(\x0b\x32\x10.maptools.v1.Box\x12!\n\x07\x61\x64\x64\x65nds\x18\x05 \x03(\x0b\x32\x10.maptools.v1.Box\x12\x0f\n\x07segment\x18\x06 \x01(\r\x12\x0f\n\x07origins\x18\x07 \x03(\r\x12)\n\x03tqc\x18\x08 \x01(\x0b\x32\x1c.maptools.v1.TileQuantConfig\"=\n\x0c\x44\x65viceOutput\x12\x0e\n\x06\x62ridge\x18\x01 \x01(\r\x12\x1d\n\x03\x62ox\x18\x02 \x01(\x0b\x32\x10.maptools.v1.Box\"U\n\x0c\x44\x65viceTensor\x12$\n\x04view\x18\x01 \x01(\x0b\x32\x16.maptools.v1.ImageView\x12\x1f\n\x05\x62oxes\x18\x02 \x03(\x0b\x32\x10.maptools.v1.Box\"\xe3\x01\n\x0b\x44\x65viceGraph\x12.\n\toperators\x18\x01 \x03(\x0b\x32\x1b.maptools.v1.DeviceOperator\x12$\n\x07\x62ridges\x18\x02 \x03(\x0b\x32\x13.maptools.v1.Bridge\x12*\n\x07outputs\x18\x03 \x03(\x0b\x32\x19.maptools.v1.DeviceOutput\x12&\n\x08schedule\x18\x04 \x03(\x0b\x32\x14.maptools.v1.Segment\x12*\n\x07tensors\x18\x05 \x03(\x0b\x32\x19.maptools.v1.DeviceTensor\"3\n\x07Segment\x12\x0e\n\x04host\x18\x01 \x01(\rH\x00\x12\x10\n\x06\x64\x65vice\x18\x02 \x01(\rH\x00\x42\x06\n\x04kind*q\n\x0f\x42ridgeDirection\x12 \n\x1c\x42RIDGE_DIRECTION_UNSPECIFIED\x10\x00\x12\x1e\n\x1a\x42RIDGE_DIRECTION_TO_DEVICE\x10\x01\x12\x1c\n\x18\x42RIDGE_DIRECTION_TO_HOST\x10\x02*p\n\x0c\x45lementOrder\x12\x1d\n\x19\x45LEMENT_ORDER_UNSPECIFIED\x10\x00\x12 \n\x1c\x45LEMENT_ORDER_CHANNELS_FIRST\x10\x01\x12\x1f\n\x1b\x45LEMENT_ORDER_CHANNELS_LAST\x10\x02\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17maptools/v1/graph.proto\x12\x0bmaptools.v1\x1a\x1amaptools/v1/geometry.proto\x1a\x1fmaptools/v1/onnx_operator.proto\x1a\x1amaptools/v1/operator.proto\x1a\x17maptools/v1/quant.proto\x1a\x18maptools/v1/tensor.proto\"\x8d\x01\n\x14\x44\x65\x63laredQuantization\x12\x0e\n\x06tensor\x18\x01 \x01(\t\x12\x30\n\x06\x63onfig\x18\x02 \x01(\x0b\x32 .maptools.v1.OperatorQuantConfig\x12\x0c\n\x04\x61xis\x18\x03 \x01(\r\x12\x11\n\tsymmetric\x18\x04 \x01(\x08\x12\x12\n\nzero_point\x18\x05 \x01(\x11\"\xa3\x02\n\x0bOriginGraph\x12\'\n\x06inputs\x18\x01 \x03(\x0b\x32\x17.maptools.v1.TensorInfo\x12(\n\x07outputs\x18\x02 \x03(\x0b\x32\x17.maptools.v1.TensorInfo\x12(\n\toperators\x18\x03 \x03(\x0b\x32\x15.maptools.v1.Operator\x12(\n\x07tensors\x18\x04 \x03(\x0b\x32\x17.maptools.v1.TensorInfo\x12*\n\tconstants\x18\x05 \x03(\x0b\x32\x17.maptools.v1.TensorInfo\x12\x41\n\x16\x64\x65\x63lared_quantizations\x18\x06 \x03(\x0b\x32!.maptools.v1.DeclaredQuantization\"R\n\x0cHostOperator\x12!\n\x02op\x18\x01 \x01(\x0b\x32\x15.maptools.v1.Operator\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12\x0f\n\x07segment\x18\x03 \x01(\r\"l\n\x0bHostSegment\x12\n\n\x02id\x18\x01 \x01(\r\x12\'\n\x06inputs\x18\x02 \x03(\x0b\x32\x17.maptools.v1.TensorInfo\x12(\n\x07outputs\x18\x03 \x03(\x0b\x32\x17.maptools.v1.TensorInfo\"e\n\tHostGraph\x12,\n\toperators\x18\x01 \x03(\x0b\x32\x19.maptools.v1.HostOperator\x12*\n\x08segments\x18\x02 \x03(\x0b\x32\x18.maptools.v1.HostSegment\"\x98\x01\n\tImageView\x12\'\n\x06tensor\x18\x01 \x01(\x0b\x32\x17.maptools.v1.TensorInfo\x12(\n\x05order\x18\x02 \x01(\x0e\x32\x19.maptools.v1.ElementOrder\x12\x0e\n\x06images\x18\x03 \x01(\r\x12(\n\x05shape\x18\x04 \x01(\x0b\x32\x19.maptools.v1.FeatureShape\"\x9d\x02\n\x06\x42ridge\x12\n\n\x02id\x18\x01 \x01(\r\x12/\n\tdirection\x18\x02 \x01(\x0e\x32\x1c.maptools.v1.BridgeDirection\x12\x0f\n\x07segment\x18\x03 \x01(\r\x12$\n\x04view\x18\x04 \x01(\x0b\x32\x16.maptools.v1.ImageView\x12+\n\x08\x63hannels\x18\x05 \x01(\x0b\x32\x19.maptools.v1.ChannelRange\x12/\n\x05quant\x18\x06 \x01(\x0b\x32 .maptools.v1.OperatorQuantConfig\x12\x13\n\x06origin\x18\x07 \x01(\rH\x00\x88\x01\x01\x12!\n\x03\x63ut\x18\x08 \x01(\x0e\x32\x14.maptools.v1.CutKindB\t\n\x07_origin\"_\n\x03\x42ox\x12\x0f\n\x05layer\x18\x01 \x01(\rH\x00\x12\x10\n\x06\x62ridge\x18\x02 \x01(\rH\x00\x12+\n\x08\x63hannels\x18\x03 \x01(\x0b\x32\x19.maptools.v1.ChannelRangeB\x08\n\x06source\"\xe9\x01\n\x0e\x44\x65viceOperator\x12\n\n\x02id\x18\x01 \x01(\r\x12\x0c\n\x04name\x18\x02 \x01(\t\x12+\n\x06\x63onfig\x18\x03 \x01(\x0b\x32\x1b.maptools.v1.OperatorConfig\x12 \n\x06inputs\x18\x04 \x03(\x0b\x32\x10.maptools.v1.Box\x12!\n\x07\x61\x64\x64\x65nds\x18\x05 \x03(\x0b\x32\x10.maptools.v1.Box\x12\x0f\n\x07segment\x18\x06 \x01(\r\x12\x0f\n\x07origins\x18\x07 \x03(\r\x12)\n\x03tqc\x18\x08 \x01(\x0b\x32\x1c.maptools.v1.TileQuantConfig\"=\n\x0c\x44\x65viceOutput\x12\x0e\n\x06\x62ridge\x18\x01 \x01(\r\x12\x1d\n\x03\x62ox\x18\x02 \x01(\x0b\x32\x10.maptools.v1.Box\"U\n\x0c\x44\x65viceTensor\x12$\n\x04view\x18\x01 \x01(\x0b\x32\x16.maptools.v1.ImageView\x12\x1f\n\x05\x62oxes\x18\x02 \x03(\x0b\x32\x10.maptools.v1.Box\"\xe3\x01\n\x0b\x44\x65viceGraph\x12.\n\toperators\x18\x01 \x03(\x0b\x32\x1b.maptools.v1.DeviceOperator\x12$\n\x07\x62ridges\x18\x02 \x03(\x0b\x32\x13.maptools.v1.Bridge\x12*\n\x07outputs\x18\x03 \x03(\x0b\x32\x19.maptools.v1.DeviceOutput\x12&\n\x08schedule\x18\x04 \x03(\x0b\x32\x14.maptools.v1.Segment\x12*\n\x07tensors\x18\x05 \x03(\x0b\x32\x19.maptools.v1.DeviceTensor\"3\n\x07Segment\x12\x0e\n\x04host\x18\x01 \x01(\rH\x00\x12\x10\n\x06\x64\x65vice\x18\x02 \x01(\rH\x00\x42\x06\n\x04kind*q\n\x0f\x42ridgeDirection\x12 \n\x1c\x42RIDGE_DIRECTION_UNSPECIFIED\x10\x00\x12\x1e\n\x1a\x42RIDGE_DIRECTION_TO_DEVICE\x10\x01\x12\x1c\n\x18\x42RIDGE_DIRECTION_TO_HOST\x10\x02*p\n\x0c\x45lementOrder\x12\x1d\n\x19\x45LEMENT_ORDER_UNSPECIFIED\x10\x00\x12 \n\x1c\x45LEMENT_ORDER_CHANNELS_FIRST\x10\x01\x12\x1f\n\x1b\x45LEMENT_ORDER_CHANNELS_LAST\x10\x02*S\n\x07\x43utKind\x12\x18\n\x14\x43UT_KIND_UNSPECIFIED\x10\x00\x12\x13\n\x0f\x43UT_KIND_STREAM\x10\x01\x12\x19\n\x15\x43UT_KIND_PARTIAL_SUMS\x10\x02\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'maptools.v1.graph_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_BRIDGEDIRECTION']._serialized_start=2057
-  _globals['_BRIDGEDIRECTION']._serialized_end=2170
-  _globals['_ELEMENTORDER']._serialized_start=2172
-  _globals['_ELEMENTORDER']._serialized_end=2284
+  _globals['_BRIDGEDIRECTION']._serialized_start=2124
+  _globals['_BRIDGEDIRECTION']._serialized_end=2237
+  _globals['_ELEMENTORDER']._serialized_start=2239
+  _globals['_ELEMENTORDER']._serialized_end=2351
+  _globals['_CUTKIND']._serialized_start=2353
+  _globals['_CUTKIND']._serialized_end=2436
   _globals['_DECLAREDQUANTIZATION']._serialized_start=181
   _globals['_DECLAREDQUANTIZATION']._serialized_end=322
   _globals['_ORIGINGRAPH']._serialized_start=325
@@ -53,17 +55,17 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_IMAGEVIEW']._serialized_start=916
   _globals['_IMAGEVIEW']._serialized_end=1068
   _globals['_BRIDGE']._serialized_start=1071
-  _globals['_BRIDGE']._serialized_end=1289
-  _globals['_BOX']._serialized_start=1291
-  _globals['_BOX']._serialized_end=1386
-  _globals['_DEVICEOPERATOR']._serialized_start=1389
-  _globals['_DEVICEOPERATOR']._serialized_end=1622
-  _globals['_DEVICEOUTPUT']._serialized_start=1624
-  _globals['_DEVICEOUTPUT']._serialized_end=1685
-  _globals['_DEVICETENSOR']._serialized_start=1687
-  _globals['_DEVICETENSOR']._serialized_end=1772
-  _globals['_DEVICEGRAPH']._serialized_start=1775
-  _globals['_DEVICEGRAPH']._serialized_end=2002
-  _globals['_SEGMENT']._serialized_start=2004
-  _globals['_SEGMENT']._serialized_end=2055
+  _globals['_BRIDGE']._serialized_end=1356
+  _globals['_BOX']._serialized_start=1358
+  _globals['_BOX']._serialized_end=1453
+  _globals['_DEVICEOPERATOR']._serialized_start=1456
+  _globals['_DEVICEOPERATOR']._serialized_end=1689
+  _globals['_DEVICEOUTPUT']._serialized_start=1691
+  _globals['_DEVICEOUTPUT']._serialized_end=1752
+  _globals['_DEVICETENSOR']._serialized_start=1754
+  _globals['_DEVICETENSOR']._serialized_end=1839
+  _globals['_DEVICEGRAPH']._serialized_start=1842
+  _globals['_DEVICEGRAPH']._serialized_end=2069
+  _globals['_SEGMENT']._serialized_start=2071
+  _globals['_SEGMENT']._serialized_end=2122
 # @@protoc_insertion_point(module_scope)

@@ -66,6 +66,38 @@ ELEMENT_ORDER_CHANNELS_LAST: ElementOrder.ValueType  # 2
 """[images, height, width, channels]"""
 Global___ElementOrder: _TypeAlias = ElementOrder  # noqa: Y015
 
+class _CutKind:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _CutKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_CutKind.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    CUT_KIND_UNSPECIFIED: _CutKind.ValueType  # 0
+    """The bridge is no cut."""
+    CUT_KIND_STREAM: _CutKind.ValueType  # 1
+    """The output of one cluster with all its copies, whose roots tap all their columns. The tensor
+    is FLOAT32. In a quantized mapping its one scale is 1 and its range is that of the roots.
+    """
+    CUT_KIND_PARTIAL_SUMS: _CutKind.ValueType  # 2
+    """The partial sums of a piece of a cluster: see CTGTile.sums_output. The tensor is INT32 in a
+    quantized mapping and FLOAT32 otherwise, and the bridge has no `quant`.
+    """
+
+class CutKind(_CutKind, metaclass=_CutKindEnumTypeWrapper):
+    """What crosses a cut between two programs."""
+
+CUT_KIND_UNSPECIFIED: CutKind.ValueType  # 0
+"""The bridge is no cut."""
+CUT_KIND_STREAM: CutKind.ValueType  # 1
+"""The output of one cluster with all its copies, whose roots tap all their columns. The tensor
+is FLOAT32. In a quantized mapping its one scale is 1 and its range is that of the roots.
+"""
+CUT_KIND_PARTIAL_SUMS: CutKind.ValueType  # 2
+"""The partial sums of a piece of a cluster: see CTGTile.sums_output. The tensor is INT32 in a
+quantized mapping and FLOAT32 otherwise, and the bridge has no `quant`.
+"""
+Global___CutKind: _TypeAlias = CutKind  # noqa: Y015
+
 @_typing.final
 class DeclaredQuantization(_message.Message):
     """The quantization that an already quantized model declares for one of its tensors."""
@@ -306,11 +338,25 @@ class Bridge(_message.Message):
     VIEW_FIELD_NUMBER: _builtins.int
     CHANNELS_FIELD_NUMBER: _builtins.int
     QUANT_FIELD_NUMBER: _builtins.int
+    ORIGIN_FIELD_NUMBER: _builtins.int
+    CUT_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     """Its index in the list of bridges."""
     direction: Global___BridgeDirection.ValueType
     segment: _builtins.int
     """The device segment that it enters or leaves."""
+    origin: _builtins.int
+    """With several programs, each bridge of the CTG and the Deployment has exactly one of the next
+    two. Otherwise, and in a DeviceGraph, it has neither.
+
+    The id of the DeviceGraph's bridge that it stands for. One to the device is repeated for each
+    segment that reads it. One to the host is divided by channels among the segments that make them.
+    """
+    cut: Global___CutKind.ValueType
+    """A cut is one bridge to the host, and a bridge to the device for each later segment that reads
+    it. They have the same `view`, `quant` and `cut`, and all channels of a tensor of their own, in
+    CHANNELS_LAST. Converting changes none of its values, so a runtime may pass them on as they are.
+    """
     @_builtins.property
     def view(self) -> Global___ImageView:
         """The tensor on the host. The device computes in float32 or in integers, and the host
@@ -344,12 +390,16 @@ class Bridge(_message.Message):
         view: Global___ImageView | None = ...,
         channels: _geometry_pb2.ChannelRange | None = ...,
         quant: _quant_pb2.OperatorQuantConfig | None = ...,
+        origin: _builtins.int | None = ...,
+        cut: Global___CutKind.ValueType = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["channels", b"channels", "quant", b"quant", "view", b"view"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_origin", b"_origin", "channels", b"channels", "origin", b"origin", "quant", b"quant", "view", b"view"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["channels", b"channels", "direction", b"direction", "id", b"id", "quant", b"quant", "segment", b"segment", "view", b"view"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_origin", b"_origin", "channels", b"channels", "cut", b"cut", "direction", b"direction", "id", b"id", "origin", b"origin", "quant", b"quant", "segment", b"segment", "view", b"view"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__origin: _TypeAlias = _typing.Literal["origin"]  # noqa: Y015
+    _WhichOneofArgType__origin: _TypeAlias = _typing.Literal["_origin", b"_origin"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__origin) -> _WhichOneofReturnType__origin | None: ...
 
 Global___Bridge: _TypeAlias = Bridge  # noqa: Y015
 

@@ -29,25 +29,26 @@ from maptools.v1 import deployment_pb2 as maptools_dot_v1_dot_deployment__pb2
 from maptools.v1 import graph_pb2 as maptools_dot_v1_dot_graph__pb2
 from maptools.v1 import noc_pb2 as maptools_dot_v1_dot_noc__pb2
 from maptools.v1 import options_pb2 as maptools_dot_v1_dot_options__pb2
+from maptools.v1 import partition_pb2 as maptools_dot_v1_dot_partition__pb2
 from maptools.v1 import quant_pb2 as maptools_dot_v1_dot_quant__pb2
 from maptools.v1 import replication_pb2 as maptools_dot_v1_dot_replication__pb2
 from maptools.v1 import summary_pb2 as maptools_dot_v1_dot_summary__pb2
 from maptools.v1 import tensor_pb2 as maptools_dot_v1_dot_tensor__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19maptools/v1/mapping.proto\x12\x0bmaptools.v1\x1a\x1amaptools/v1/analysis.proto\x1a\x16maptools/v1/chip.proto\x1a\x15maptools/v1/ctg.proto\x1a\x1cmaptools/v1/deployment.proto\x1a\x17maptools/v1/graph.proto\x1a\x15maptools/v1/noc.proto\x1a\x19maptools/v1/options.proto\x1a\x17maptools/v1/quant.proto\x1a\x1dmaptools/v1/replication.proto\x1a\x19maptools/v1/summary.proto\x1a\x18maptools/v1/tensor.proto\"-\n\rFormatVersion\x12\r\n\x05major\x18\x01 \x01(\r\x12\r\n\x05minor\x18\x02 \x01(\r\"\xc2\x01\n\nProvenance\x12\x14\n\x0ctool_version\x18\x01 \x01(\t\x12\x14\n\x0cmodel_sha256\x18\x02 \x01(\t\x12,\n\x07options\x18\x03 \x01(\x0b\x32\x1b.maptools.v1.CompileOptions\x12+\n\x0fsupplied_stages\x18\x04 \x03(\x0e\x32\x12.maptools.v1.Stage\x12\x15\n\rlayout_sha256\x18\x05 \x01(\t\x12\x16\n\x0erouting_sha256\x18\x06 \x01(\t\"K\n\x07Warning\x12!\n\x05stage\x18\x01 \x01(\x0e\x32\x12.maptools.v1.Stage\x12\x0c\n\x04\x63ode\x18\x02 \x01(\t\x12\x0f\n\x07message\x18\x03 \x01(\t\"\x83\x06\n\x07Mapping\x12\x32\n\x0e\x66ormat_version\x18\x01 \x01(\x0b\x32\x1a.maptools.v1.FormatVersion\x12\x19\n\x11required_features\x18\x02 \x03(\t\x12+\n\nprovenance\x18\x03 \x01(\x0b\x32\x17.maptools.v1.Provenance\x12\x1f\n\x04\x63hip\x18\x04 \x01(\x0b\x32\x11.maptools.v1.Chip\x12&\n\x08warnings\x18\x05 \x03(\x0b\x32\x14.maptools.v1.Warning\x12%\n\x07summary\x18\x06 \x01(\x0b\x32\x14.maptools.v1.Summary\x12.\n\x0corigin_graph\x18\n \x01(\x0b\x32\x18.maptools.v1.OriginGraph\x12*\n\nhost_graph\x18\x0b \x01(\x0b\x32\x16.maptools.v1.HostGraph\x12.\n\x0c\x64\x65vice_graph\x18\x0c \x01(\x0b\x32\x18.maptools.v1.DeviceGraph\x12/\n\x0cquantization\x18\r \x01(\x0b\x32\x19.maptools.v1.Quantization\x12-\n\x0breplication\x18\x14 \x01(\x0b\x32\x18.maptools.v1.Replication\x12\x1d\n\x03\x63tg\x18\x0e \x01(\x0b\x32\x10.maptools.v1.CTG\x12#\n\x06layout\x18\x0f \x01(\x0b\x32\x13.maptools.v1.Layout\x12%\n\x07routing\x18\x10 \x01(\x0b\x32\x14.maptools.v1.Routing\x12+\n\ndeployment\x18\x11 \x01(\x0b\x32\x17.maptools.v1.Deployment\x12\x34\n\x0f\x61\x64\x63_calibration\x18\x12 \x01(\x0b\x32\x1b.maptools.v1.AdcCalibration\x12\'\n\x08\x61nalysis\x18\x13 \x01(\x0b\x32\x15.maptools.v1.Analysis\x12)\n\x06params\x18\xe8\x07 \x01(\x0b\x32\x18.maptools.v1.ModelParamsb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19maptools/v1/mapping.proto\x12\x0bmaptools.v1\x1a\x1amaptools/v1/analysis.proto\x1a\x16maptools/v1/chip.proto\x1a\x15maptools/v1/ctg.proto\x1a\x1cmaptools/v1/deployment.proto\x1a\x17maptools/v1/graph.proto\x1a\x15maptools/v1/noc.proto\x1a\x19maptools/v1/options.proto\x1a\x1bmaptools/v1/partition.proto\x1a\x17maptools/v1/quant.proto\x1a\x1dmaptools/v1/replication.proto\x1a\x19maptools/v1/summary.proto\x1a\x18maptools/v1/tensor.proto\"-\n\rFormatVersion\x12\r\n\x05major\x18\x01 \x01(\r\x12\r\n\x05minor\x18\x02 \x01(\r\"\xc2\x01\n\nProvenance\x12\x14\n\x0ctool_version\x18\x01 \x01(\t\x12\x14\n\x0cmodel_sha256\x18\x02 \x01(\t\x12,\n\x07options\x18\x03 \x01(\x0b\x32\x1b.maptools.v1.CompileOptions\x12+\n\x0fsupplied_stages\x18\x04 \x03(\x0e\x32\x12.maptools.v1.Stage\x12\x15\n\rlayout_sha256\x18\x05 \x01(\t\x12\x16\n\x0erouting_sha256\x18\x06 \x01(\t\"K\n\x07Warning\x12!\n\x05stage\x18\x01 \x01(\x0e\x32\x12.maptools.v1.Stage\x12\x0c\n\x04\x63ode\x18\x02 \x01(\t\x12\x0f\n\x07message\x18\x03 \x01(\t\"\xae\x06\n\x07Mapping\x12\x32\n\x0e\x66ormat_version\x18\x01 \x01(\x0b\x32\x1a.maptools.v1.FormatVersion\x12\x19\n\x11required_features\x18\x02 \x03(\t\x12+\n\nprovenance\x18\x03 \x01(\x0b\x32\x17.maptools.v1.Provenance\x12\x1f\n\x04\x63hip\x18\x04 \x01(\x0b\x32\x11.maptools.v1.Chip\x12&\n\x08warnings\x18\x05 \x03(\x0b\x32\x14.maptools.v1.Warning\x12%\n\x07summary\x18\x06 \x01(\x0b\x32\x14.maptools.v1.Summary\x12.\n\x0corigin_graph\x18\n \x01(\x0b\x32\x18.maptools.v1.OriginGraph\x12*\n\nhost_graph\x18\x0b \x01(\x0b\x32\x16.maptools.v1.HostGraph\x12.\n\x0c\x64\x65vice_graph\x18\x0c \x01(\x0b\x32\x18.maptools.v1.DeviceGraph\x12/\n\x0cquantization\x18\r \x01(\x0b\x32\x19.maptools.v1.Quantization\x12-\n\x0breplication\x18\x14 \x01(\x0b\x32\x18.maptools.v1.Replication\x12)\n\tpartition\x18\x15 \x01(\x0b\x32\x16.maptools.v1.Partition\x12\x1d\n\x03\x63tg\x18\x0e \x01(\x0b\x32\x10.maptools.v1.CTG\x12#\n\x06layout\x18\x0f \x01(\x0b\x32\x13.maptools.v1.Layout\x12%\n\x07routing\x18\x10 \x01(\x0b\x32\x14.maptools.v1.Routing\x12+\n\ndeployment\x18\x11 \x01(\x0b\x32\x17.maptools.v1.Deployment\x12\x34\n\x0f\x61\x64\x63_calibration\x18\x12 \x01(\x0b\x32\x1b.maptools.v1.AdcCalibration\x12\'\n\x08\x61nalysis\x18\x13 \x01(\x0b\x32\x15.maptools.v1.Analysis\x12)\n\x06params\x18\xe8\x07 \x01(\x0b\x32\x18.maptools.v1.ModelParamsb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'maptools.v1.mapping_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_FORMATVERSION']._serialized_start=331
-  _globals['_FORMATVERSION']._serialized_end=376
-  _globals['_PROVENANCE']._serialized_start=379
-  _globals['_PROVENANCE']._serialized_end=573
-  _globals['_WARNING']._serialized_start=575
-  _globals['_WARNING']._serialized_end=650
-  _globals['_MAPPING']._serialized_start=653
-  _globals['_MAPPING']._serialized_end=1424
+  _globals['_FORMATVERSION']._serialized_start=360
+  _globals['_FORMATVERSION']._serialized_end=405
+  _globals['_PROVENANCE']._serialized_start=408
+  _globals['_PROVENANCE']._serialized_end=602
+  _globals['_WARNING']._serialized_start=604
+  _globals['_WARNING']._serialized_end=679
+  _globals['_MAPPING']._serialized_start=682
+  _globals['_MAPPING']._serialized_end=1496
 # @@protoc_insertion_point(module_scope)

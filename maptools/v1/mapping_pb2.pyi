@@ -14,6 +14,7 @@ from maptools.v1 import deployment_pb2 as _deployment_pb2
 from maptools.v1 import graph_pb2 as _graph_pb2
 from maptools.v1 import noc_pb2 as _noc_pb2
 from maptools.v1 import options_pb2 as _options_pb2
+from maptools.v1 import partition_pb2 as _partition_pb2
 from maptools.v1 import quant_pb2 as _quant_pb2
 from maptools.v1 import replication_pb2 as _replication_pb2
 from maptools.v1 import summary_pb2 as _summary_pb2
@@ -158,6 +159,7 @@ class Mapping(_message.Message):
     DEVICE_GRAPH_FIELD_NUMBER: _builtins.int
     QUANTIZATION_FIELD_NUMBER: _builtins.int
     REPLICATION_FIELD_NUMBER: _builtins.int
+    PARTITION_FIELD_NUMBER: _builtins.int
     CTG_FIELD_NUMBER: _builtins.int
     LAYOUT_FIELD_NUMBER: _builtins.int
     ROUTING_FIELD_NUMBER: _builtins.int
@@ -180,6 +182,11 @@ class Mapping(_message.Message):
           tile stage, a plan with a pack sets it.
         - "unsigned_activations": the range of a bridge or of a root's output exceeds the signed
           range of Precision.activation_bits.
+        - "physical_array": tiles compute in integers, on a chip with a PhysicalArray.
+        - "programs": the tiles lie on several chips, or in several phases. Before the tile stage, a
+          Partition that is not empty sets it.
+        - "partial_sums": a cut runs through a cluster. Before the tile stage, a ProgramPlan whose
+          `tile` is not 0 sets it.
         """
 
     @_builtins.property
@@ -211,6 +218,10 @@ class Mapping(_message.Message):
     @_builtins.property
     def replication(self) -> _replication_pb2.Replication:
         """From replicate."""
+
+    @_builtins.property
+    def partition(self) -> _partition_pb2.Partition:
+        """From partition."""
 
     @_builtins.property
     def ctg(self) -> _ctg_pb2.CTG:
@@ -256,6 +267,7 @@ class Mapping(_message.Message):
         device_graph: _graph_pb2.DeviceGraph | None = ...,
         quantization: _quant_pb2.Quantization | None = ...,
         replication: _replication_pb2.Replication | None = ...,
+        partition: _partition_pb2.Partition | None = ...,
         ctg: _ctg_pb2.CTG | None = ...,
         layout: _noc_pb2.Layout | None = ...,
         routing: _noc_pb2.Routing | None = ...,
@@ -264,9 +276,9 @@ class Mapping(_message.Message):
         analysis: _analysis_pb2.Analysis | None = ...,
         params: _tensor_pb2.ModelParams | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["adc_calibration", b"adc_calibration", "analysis", b"analysis", "chip", b"chip", "ctg", b"ctg", "deployment", b"deployment", "device_graph", b"device_graph", "format_version", b"format_version", "host_graph", b"host_graph", "layout", b"layout", "origin_graph", b"origin_graph", "params", b"params", "provenance", b"provenance", "quantization", b"quantization", "replication", b"replication", "routing", b"routing", "summary", b"summary"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["adc_calibration", b"adc_calibration", "analysis", b"analysis", "chip", b"chip", "ctg", b"ctg", "deployment", b"deployment", "device_graph", b"device_graph", "format_version", b"format_version", "host_graph", b"host_graph", "layout", b"layout", "origin_graph", b"origin_graph", "params", b"params", "partition", b"partition", "provenance", b"provenance", "quantization", b"quantization", "replication", b"replication", "routing", b"routing", "summary", b"summary"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["adc_calibration", b"adc_calibration", "analysis", b"analysis", "chip", b"chip", "ctg", b"ctg", "deployment", b"deployment", "device_graph", b"device_graph", "format_version", b"format_version", "host_graph", b"host_graph", "layout", b"layout", "origin_graph", b"origin_graph", "params", b"params", "provenance", b"provenance", "quantization", b"quantization", "replication", b"replication", "required_features", b"required_features", "routing", b"routing", "summary", b"summary", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["adc_calibration", b"adc_calibration", "analysis", b"analysis", "chip", b"chip", "ctg", b"ctg", "deployment", b"deployment", "device_graph", b"device_graph", "format_version", b"format_version", "host_graph", b"host_graph", "layout", b"layout", "origin_graph", b"origin_graph", "params", b"params", "partition", b"partition", "provenance", b"provenance", "quantization", b"quantization", "replication", b"replication", "required_features", b"required_features", "routing", b"routing", "summary", b"summary", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

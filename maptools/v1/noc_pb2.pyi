@@ -141,7 +141,7 @@ Global___Placement: _TypeAlias = Placement  # noqa: Y015
 
 @_typing.final
 class Layout(_message.Message):
-    """Every tile of the CTG on a live tile of its own. The tiles of a cluster must be
+    """Every tile of the CTG on a live tile that no other tile of its program has. The tiles of a cluster must be
     connected to each other by live links.
     """
 
@@ -183,8 +183,8 @@ class Route(_message.Message):
     connection: _builtins.int
     """The id of the connection."""
     virtual_channel: _builtins.int
-    """Counted from 0; unused for merge. Connections that share a directed link, a
-    source tile or a target tile have different channels.
+    """Counted from 0; unused for merge. Connections of one program that share a directed link,
+    a source tile or a target tile have different channels.
     """
     @_builtins.property
     def edges(self) -> _containers.RepeatedCompositeFieldContainer[_geometry_pb2.MeshEdge]:

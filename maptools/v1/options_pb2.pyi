@@ -35,6 +35,8 @@ class _StageEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Stage.ValueType
     """Only with CompileOptions.quantize_bits."""
     STAGE_REPLICATE: _Stage.ValueType  # 10
     """Only with CompileOptions.replicate or target_frames_per_second."""
+    STAGE_PARTITION: _Stage.ValueType  # 11
+    """Only with CompileOptions.chips or reprogram."""
     STAGE_TILE: _Stage.ValueType  # 4
     STAGE_PLACE: _Stage.ValueType  # 5
     STAGE_ROUTE: _Stage.ValueType  # 6
@@ -55,6 +57,8 @@ STAGE_QUANTIZE: Stage.ValueType  # 3
 """Only with CompileOptions.quantize_bits."""
 STAGE_REPLICATE: Stage.ValueType  # 10
 """Only with CompileOptions.replicate or target_frames_per_second."""
+STAGE_PARTITION: Stage.ValueType  # 11
+"""Only with CompileOptions.chips or reprogram."""
 STAGE_TILE: Stage.ValueType  # 4
 STAGE_PLACE: Stage.ValueType  # 5
 STAGE_ROUTE: Stage.ValueType  # 6
@@ -174,6 +178,9 @@ class CompileOptions(_message.Message):
     TARGET_FRAMES_PER_SECOND_FIELD_NUMBER: _builtins.int
     HOST_PATTERNS_FIELD_NUMBER: _builtins.int
     RANDOM_WEIGHTS_FIELD_NUMBER: _builtins.int
+    CHIPS_FIELD_NUMBER: _builtins.int
+    REPROGRAM_FIELD_NUMBER: _builtins.int
+    BATCH_FIELD_NUMBER: _builtins.int
     fc: Global___FcTarget.ValueType
     """Default HOST."""
     quantize_bits: _builtins.int
@@ -204,6 +211,16 @@ class CompileOptions(_message.Message):
     """Weights whose file is missing are drawn at random. The mapping's results then mean
     nothing, and it has the warning "random_weights".
     """
+    chips: _builtins.int
+    """The most chips that run side by side, or 0 for as many as the model or its target rate needs.
+    Absent means 1. More than one needs a chip with a mesh.
+    """
+    reprogram: _builtins.bool
+    """Programs that do not fit those chips at once take turns on them. It needs a chip with a mesh,
+    and `chips` may not be 0.
+    """
+    batch: _builtins.int
+    """Only with reprogram: the frames that pass through a phase before the next. Default 1."""
     @_builtins.property
     def input_shapes(self) -> _containers.RepeatedCompositeFieldContainer[Global___InputShape]:
         """Sorted by name."""
@@ -232,15 +249,22 @@ class CompileOptions(_message.Message):
         target_frames_per_second: _builtins.float | None = ...,
         host_patterns: _abc.Iterable[_builtins.str] | None = ...,
         random_weights: _builtins.bool | None = ...,
+        chips: _builtins.int | None = ...,
+        reprogram: _builtins.bool | None = ...,
+        batch: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_arch", b"_arch", "_calibration_method", b"_calibration_method", "_effort", b"_effort", "_fc", b"_fc", "_place", b"_place", "_quantize_bits", b"_quantize_bits", "_random_calibration", b"_random_calibration", "_random_weights", b"_random_weights", "_replicate", b"_replicate", "_route", b"_route", "_seed", b"_seed", "_target_frames_per_second", b"_target_frames_per_second", "arch", b"arch", "calibration_method", b"calibration_method", "effort", b"effort", "fc", b"fc", "place", b"place", "quantize_bits", b"quantize_bits", "random_calibration", b"random_calibration", "random_weights", b"random_weights", "replicate", b"replicate", "route", b"route", "seed", b"seed", "target_frames_per_second", b"target_frames_per_second"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_arch", b"_arch", "_batch", b"_batch", "_calibration_method", b"_calibration_method", "_chips", b"_chips", "_effort", b"_effort", "_fc", b"_fc", "_place", b"_place", "_quantize_bits", b"_quantize_bits", "_random_calibration", b"_random_calibration", "_random_weights", b"_random_weights", "_replicate", b"_replicate", "_reprogram", b"_reprogram", "_route", b"_route", "_seed", b"_seed", "_target_frames_per_second", b"_target_frames_per_second", "arch", b"arch", "batch", b"batch", "calibration_method", b"calibration_method", "chips", b"chips", "effort", b"effort", "fc", b"fc", "place", b"place", "quantize_bits", b"quantize_bits", "random_calibration", b"random_calibration", "random_weights", b"random_weights", "replicate", b"replicate", "reprogram", b"reprogram", "route", b"route", "seed", b"seed", "target_frames_per_second", b"target_frames_per_second"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_arch", b"_arch", "_calibration_method", b"_calibration_method", "_effort", b"_effort", "_fc", b"_fc", "_place", b"_place", "_quantize_bits", b"_quantize_bits", "_random_calibration", b"_random_calibration", "_random_weights", b"_random_weights", "_replicate", b"_replicate", "_route", b"_route", "_seed", b"_seed", "_target_frames_per_second", b"_target_frames_per_second", "arch", b"arch", "calibration_method", b"calibration_method", "effort", b"effort", "fc", b"fc", "host_patterns", b"host_patterns", "input_shapes", b"input_shapes", "place", b"place", "quantize_bits", b"quantize_bits", "random_calibration", b"random_calibration", "random_weights", b"random_weights", "replicate", b"replicate", "route", b"route", "seed", b"seed", "target_frames_per_second", b"target_frames_per_second"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_arch", b"_arch", "_batch", b"_batch", "_calibration_method", b"_calibration_method", "_chips", b"_chips", "_effort", b"_effort", "_fc", b"_fc", "_place", b"_place", "_quantize_bits", b"_quantize_bits", "_random_calibration", b"_random_calibration", "_random_weights", b"_random_weights", "_replicate", b"_replicate", "_reprogram", b"_reprogram", "_route", b"_route", "_seed", b"_seed", "_target_frames_per_second", b"_target_frames_per_second", "arch", b"arch", "batch", b"batch", "calibration_method", b"calibration_method", "chips", b"chips", "effort", b"effort", "fc", b"fc", "host_patterns", b"host_patterns", "input_shapes", b"input_shapes", "place", b"place", "quantize_bits", b"quantize_bits", "random_calibration", b"random_calibration", "random_weights", b"random_weights", "replicate", b"replicate", "reprogram", b"reprogram", "route", b"route", "seed", b"seed", "target_frames_per_second", b"target_frames_per_second"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__arch: _TypeAlias = _typing.Literal["arch"]  # noqa: Y015
     _WhichOneofArgType__arch: _TypeAlias = _typing.Literal["_arch", b"_arch"]  # noqa: Y015
+    _WhichOneofReturnType__batch: _TypeAlias = _typing.Literal["batch"]  # noqa: Y015
+    _WhichOneofArgType__batch: _TypeAlias = _typing.Literal["_batch", b"_batch"]  # noqa: Y015
     _WhichOneofReturnType__calibration_method: _TypeAlias = _typing.Literal["calibration_method"]  # noqa: Y015
     _WhichOneofArgType__calibration_method: _TypeAlias = _typing.Literal["_calibration_method", b"_calibration_method"]  # noqa: Y015
+    _WhichOneofReturnType__chips: _TypeAlias = _typing.Literal["chips"]  # noqa: Y015
+    _WhichOneofArgType__chips: _TypeAlias = _typing.Literal["_chips", b"_chips"]  # noqa: Y015
     _WhichOneofReturnType__effort: _TypeAlias = _typing.Literal["effort"]  # noqa: Y015
     _WhichOneofArgType__effort: _TypeAlias = _typing.Literal["_effort", b"_effort"]  # noqa: Y015
     _WhichOneofReturnType__fc: _TypeAlias = _typing.Literal["fc"]  # noqa: Y015
@@ -255,6 +279,8 @@ class CompileOptions(_message.Message):
     _WhichOneofArgType__random_weights: _TypeAlias = _typing.Literal["_random_weights", b"_random_weights"]  # noqa: Y015
     _WhichOneofReturnType__replicate: _TypeAlias = _typing.Literal["replicate"]  # noqa: Y015
     _WhichOneofArgType__replicate: _TypeAlias = _typing.Literal["_replicate", b"_replicate"]  # noqa: Y015
+    _WhichOneofReturnType__reprogram: _TypeAlias = _typing.Literal["reprogram"]  # noqa: Y015
+    _WhichOneofArgType__reprogram: _TypeAlias = _typing.Literal["_reprogram", b"_reprogram"]  # noqa: Y015
     _WhichOneofReturnType__route: _TypeAlias = _typing.Literal["route"]  # noqa: Y015
     _WhichOneofArgType__route: _TypeAlias = _typing.Literal["_route", b"_route"]  # noqa: Y015
     _WhichOneofReturnType__seed: _TypeAlias = _typing.Literal["seed"]  # noqa: Y015
@@ -264,7 +290,11 @@ class CompileOptions(_message.Message):
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__arch) -> _WhichOneofReturnType__arch | None: ...
     @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__batch) -> _WhichOneofReturnType__batch | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__calibration_method) -> _WhichOneofReturnType__calibration_method | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__chips) -> _WhichOneofReturnType__chips | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__effort) -> _WhichOneofReturnType__effort | None: ...
     @_typing.overload
@@ -279,6 +309,8 @@ class CompileOptions(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__random_weights) -> _WhichOneofReturnType__random_weights | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__replicate) -> _WhichOneofReturnType__replicate | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__reprogram) -> _WhichOneofReturnType__reprogram | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__route) -> _WhichOneofReturnType__route | None: ...
     @_typing.overload

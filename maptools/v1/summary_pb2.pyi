@@ -52,7 +52,13 @@ class Summary(_message.Message):
     ADC_CHANNEL_SNR_DB_FIELD_NUMBER: _builtins.int
     TOPS_FIELD_NUMBER: _builtins.int
     TOPS_PER_WATT_FIELD_NUMBER: _builtins.int
+    DEVICE_MAC_SHARE_FIELD_NUMBER: _builtins.int
+    CHIPS_FIELD_NUMBER: _builtins.int
+    PHASES_FIELD_NUMBER: _builtins.int
+    SYSTEM_FRAMES_PER_SECOND_FIELD_NUMBER: _builtins.int
+    SYSTEM_LATENCY_SECONDS_FIELD_NUMBER: _builtins.int
     tiles: _builtins.int
+    """Over all programs."""
     mesh_width: _builtins.int
     mesh_height: _builtins.int
     utilization: _builtins.float
@@ -67,7 +73,7 @@ class Summary(_message.Message):
     device_segments: _builtins.int
     bridges: _builtins.int
     bridge_load: _builtins.int
-    """Values that cross the host bus."""
+    """Values that cross the host bus. These three count the model's own, and leave out the cuts."""
     hop_load: _builtins.int
     """The traffic. Each cast and gather connection counts its load times the number of links
     in its tree.
@@ -114,6 +120,16 @@ class Summary(_message.Message):
     They are 0 where that figure is, and absent before the analyze stage and in format 1.0.
     """
     tops_per_watt: _builtins.float
+    device_mac_share: _builtins.float
+    """The model's multiply-adds that run on tiles, over all that it has: those of every kind of
+    Conv, MatMul, Gemm and Einsum. It is 1 if it has none. Absent before dispatch and in format 1.0.
+    """
+    chips: _builtins.int
+    """How many are in use; 1 and 1 for one program. Absent before the tile stage and in format 1.0."""
+    phases: _builtins.int
+    system_frames_per_second: _builtins.float
+    """These two repeat the SystemAnalysis, and are absent without it."""
+    system_latency_seconds: _builtins.float
     def __init__(
         self,
         *,
@@ -145,23 +161,38 @@ class Summary(_message.Message):
         adc_channel_snr_db: _builtins.float | None = ...,
         tops: _builtins.float | None = ...,
         tops_per_watt: _builtins.float | None = ...,
+        device_mac_share: _builtins.float | None = ...,
+        chips: _builtins.int | None = ...,
+        phases: _builtins.int | None = ...,
+        system_frames_per_second: _builtins.float | None = ...,
+        system_latency_seconds: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_adc_channel_snr_db", b"_adc_channel_snr_db", "_adc_snr_db", b"_adc_snr_db", "_integer_channel_snr_db", b"_integer_channel_snr_db", "_integer_snr_db", b"_integer_snr_db", "_mac_utilization", b"_mac_utilization", "_reads_per_frame", b"_reads_per_frame", "_tops", b"_tops", "_tops_per_watt", b"_tops_per_watt", "adc_channel_snr_db", b"adc_channel_snr_db", "adc_snr_db", b"adc_snr_db", "integer_channel_snr_db", b"integer_channel_snr_db", "integer_snr_db", b"integer_snr_db", "mac_utilization", b"mac_utilization", "reads_per_frame", b"reads_per_frame", "tops", b"tops", "tops_per_watt", b"tops_per_watt"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_adc_channel_snr_db", b"_adc_channel_snr_db", "_adc_snr_db", b"_adc_snr_db", "_chips", b"_chips", "_device_mac_share", b"_device_mac_share", "_integer_channel_snr_db", b"_integer_channel_snr_db", "_integer_snr_db", b"_integer_snr_db", "_mac_utilization", b"_mac_utilization", "_phases", b"_phases", "_reads_per_frame", b"_reads_per_frame", "_system_frames_per_second", b"_system_frames_per_second", "_system_latency_seconds", b"_system_latency_seconds", "_tops", b"_tops", "_tops_per_watt", b"_tops_per_watt", "adc_channel_snr_db", b"adc_channel_snr_db", "adc_snr_db", b"adc_snr_db", "chips", b"chips", "device_mac_share", b"device_mac_share", "integer_channel_snr_db", b"integer_channel_snr_db", "integer_snr_db", b"integer_snr_db", "mac_utilization", b"mac_utilization", "phases", b"phases", "reads_per_frame", b"reads_per_frame", "system_frames_per_second", b"system_frames_per_second", "system_latency_seconds", b"system_latency_seconds", "tops", b"tops", "tops_per_watt", b"tops_per_watt"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_adc_channel_snr_db", b"_adc_channel_snr_db", "_adc_snr_db", b"_adc_snr_db", "_integer_channel_snr_db", b"_integer_channel_snr_db", "_integer_snr_db", b"_integer_snr_db", "_mac_utilization", b"_mac_utilization", "_reads_per_frame", b"_reads_per_frame", "_tops", b"_tops", "_tops_per_watt", b"_tops_per_watt", "adc_channel_snr_db", b"adc_channel_snr_db", "adc_snr_db", b"adc_snr_db", "area_mm2", b"area_mm2", "bridge_load", b"bridge_load", "bridges", b"bridges", "buffer_values", b"buffer_values", "device_conv_share", b"device_conv_share", "device_segments", b"device_segments", "energy_joules_per_frame", b"energy_joules_per_frame", "frames_per_second", b"frames_per_second", "hop_load", b"hop_load", "hop_load_bound", b"hop_load_bound", "host_operators", b"host_operators", "integer_channel_snr_db", b"integer_channel_snr_db", "integer_snr_db", b"integer_snr_db", "latency_seconds", b"latency_seconds", "mac_utilization", b"mac_utilization", "max_conflicts", b"max_conflicts", "mesh_height", b"mesh_height", "mesh_width", b"mesh_width", "peak_load", b"peak_load", "peak_load_bound", b"peak_load_bound", "reads_per_frame", b"reads_per_frame", "tiles", b"tiles", "tops", b"tops", "tops_per_watt", b"tops_per_watt", "utilization", b"utilization", "virtual_channels", b"virtual_channels"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_adc_channel_snr_db", b"_adc_channel_snr_db", "_adc_snr_db", b"_adc_snr_db", "_chips", b"_chips", "_device_mac_share", b"_device_mac_share", "_integer_channel_snr_db", b"_integer_channel_snr_db", "_integer_snr_db", b"_integer_snr_db", "_mac_utilization", b"_mac_utilization", "_phases", b"_phases", "_reads_per_frame", b"_reads_per_frame", "_system_frames_per_second", b"_system_frames_per_second", "_system_latency_seconds", b"_system_latency_seconds", "_tops", b"_tops", "_tops_per_watt", b"_tops_per_watt", "adc_channel_snr_db", b"adc_channel_snr_db", "adc_snr_db", b"adc_snr_db", "area_mm2", b"area_mm2", "bridge_load", b"bridge_load", "bridges", b"bridges", "buffer_values", b"buffer_values", "chips", b"chips", "device_conv_share", b"device_conv_share", "device_mac_share", b"device_mac_share", "device_segments", b"device_segments", "energy_joules_per_frame", b"energy_joules_per_frame", "frames_per_second", b"frames_per_second", "hop_load", b"hop_load", "hop_load_bound", b"hop_load_bound", "host_operators", b"host_operators", "integer_channel_snr_db", b"integer_channel_snr_db", "integer_snr_db", b"integer_snr_db", "latency_seconds", b"latency_seconds", "mac_utilization", b"mac_utilization", "max_conflicts", b"max_conflicts", "mesh_height", b"mesh_height", "mesh_width", b"mesh_width", "peak_load", b"peak_load", "peak_load_bound", b"peak_load_bound", "phases", b"phases", "reads_per_frame", b"reads_per_frame", "system_frames_per_second", b"system_frames_per_second", "system_latency_seconds", b"system_latency_seconds", "tiles", b"tiles", "tops", b"tops", "tops_per_watt", b"tops_per_watt", "utilization", b"utilization", "virtual_channels", b"virtual_channels"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__adc_channel_snr_db: _TypeAlias = _typing.Literal["adc_channel_snr_db"]  # noqa: Y015
     _WhichOneofArgType__adc_channel_snr_db: _TypeAlias = _typing.Literal["_adc_channel_snr_db", b"_adc_channel_snr_db"]  # noqa: Y015
     _WhichOneofReturnType__adc_snr_db: _TypeAlias = _typing.Literal["adc_snr_db"]  # noqa: Y015
     _WhichOneofArgType__adc_snr_db: _TypeAlias = _typing.Literal["_adc_snr_db", b"_adc_snr_db"]  # noqa: Y015
+    _WhichOneofReturnType__chips: _TypeAlias = _typing.Literal["chips"]  # noqa: Y015
+    _WhichOneofArgType__chips: _TypeAlias = _typing.Literal["_chips", b"_chips"]  # noqa: Y015
+    _WhichOneofReturnType__device_mac_share: _TypeAlias = _typing.Literal["device_mac_share"]  # noqa: Y015
+    _WhichOneofArgType__device_mac_share: _TypeAlias = _typing.Literal["_device_mac_share", b"_device_mac_share"]  # noqa: Y015
     _WhichOneofReturnType__integer_channel_snr_db: _TypeAlias = _typing.Literal["integer_channel_snr_db"]  # noqa: Y015
     _WhichOneofArgType__integer_channel_snr_db: _TypeAlias = _typing.Literal["_integer_channel_snr_db", b"_integer_channel_snr_db"]  # noqa: Y015
     _WhichOneofReturnType__integer_snr_db: _TypeAlias = _typing.Literal["integer_snr_db"]  # noqa: Y015
     _WhichOneofArgType__integer_snr_db: _TypeAlias = _typing.Literal["_integer_snr_db", b"_integer_snr_db"]  # noqa: Y015
     _WhichOneofReturnType__mac_utilization: _TypeAlias = _typing.Literal["mac_utilization"]  # noqa: Y015
     _WhichOneofArgType__mac_utilization: _TypeAlias = _typing.Literal["_mac_utilization", b"_mac_utilization"]  # noqa: Y015
+    _WhichOneofReturnType__phases: _TypeAlias = _typing.Literal["phases"]  # noqa: Y015
+    _WhichOneofArgType__phases: _TypeAlias = _typing.Literal["_phases", b"_phases"]  # noqa: Y015
     _WhichOneofReturnType__reads_per_frame: _TypeAlias = _typing.Literal["reads_per_frame"]  # noqa: Y015
     _WhichOneofArgType__reads_per_frame: _TypeAlias = _typing.Literal["_reads_per_frame", b"_reads_per_frame"]  # noqa: Y015
+    _WhichOneofReturnType__system_frames_per_second: _TypeAlias = _typing.Literal["system_frames_per_second"]  # noqa: Y015
+    _WhichOneofArgType__system_frames_per_second: _TypeAlias = _typing.Literal["_system_frames_per_second", b"_system_frames_per_second"]  # noqa: Y015
+    _WhichOneofReturnType__system_latency_seconds: _TypeAlias = _typing.Literal["system_latency_seconds"]  # noqa: Y015
+    _WhichOneofArgType__system_latency_seconds: _TypeAlias = _typing.Literal["_system_latency_seconds", b"_system_latency_seconds"]  # noqa: Y015
     _WhichOneofReturnType__tops: _TypeAlias = _typing.Literal["tops"]  # noqa: Y015
     _WhichOneofArgType__tops: _TypeAlias = _typing.Literal["_tops", b"_tops"]  # noqa: Y015
     _WhichOneofReturnType__tops_per_watt: _TypeAlias = _typing.Literal["tops_per_watt"]  # noqa: Y015
@@ -171,13 +202,23 @@ class Summary(_message.Message):
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__adc_snr_db) -> _WhichOneofReturnType__adc_snr_db | None: ...
     @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__chips) -> _WhichOneofReturnType__chips | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__device_mac_share) -> _WhichOneofReturnType__device_mac_share | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__integer_channel_snr_db) -> _WhichOneofReturnType__integer_channel_snr_db | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__integer_snr_db) -> _WhichOneofReturnType__integer_snr_db | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__mac_utilization) -> _WhichOneofReturnType__mac_utilization | None: ...
     @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__phases) -> _WhichOneofReturnType__phases | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__reads_per_frame) -> _WhichOneofReturnType__reads_per_frame | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__system_frames_per_second) -> _WhichOneofReturnType__system_frames_per_second | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__system_latency_seconds) -> _WhichOneofReturnType__system_latency_seconds | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__tops) -> _WhichOneofReturnType__tops | None: ...
     @_typing.overload
