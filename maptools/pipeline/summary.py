@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 from maptools.core.geometry import is_root
 from maptools.core.limits import MAX_TENSOR_RANK
+from maptools.core.operator_work import multiply_adds
 from maptools.core.regions import Footprint
 from maptools.core.shapes import pixels
-from maptools.core.tensors import static_shape
 from maptools.v1.ctg_pb2 import CONNECTION_KIND_MERGE
 from maptools.v1.graph_pb2 import OriginGraph
 from maptools.v1.mapping_pb2 import Mapping
@@ -24,13 +24,10 @@ _FROM_ANALYSIS = (
     "area_mm2",
     "buffer_values",
 )
-# The kinds of Conv, by domain and type, and which of their inputs has the weights.
-_WEIGHTS_INPUT = {
-    ("", "Conv"): 1,
-    ("", "ConvTranspose"): 1,
-    ("", "ConvInteger"): 1,
-    ("", "QLinearConv"): 3,
-    ("com.microsoft", "FusedConv"): 1,
+# What `device_conv_share` counts, by domain and type.
+_CONVS = {
+    *(("", op_type) for op_type in ("Conv", "ConvTranspose", "ConvInteger", "QLinearConv")),
+    ("com.microsoft", "FusedConv"),
 }
 
 
@@ -151,26 +148,16 @@ def _count_dispatch(mapping: Mapping, summary: Summary) -> None:
         * bridge.view.shape.width
         for bridge in device.bridges
     )
-    work = _conv_work(mapping)
+    origin, work = mapping.origin_graph, multiply_adds(mapping.origin_graph)
+    convs = {op.id for op in origin.operators if (op.domain, op.op_type) in _CONVS}
+    summary.device_conv_share = _share(mapping, {key: work[key] for key in convs & work.keys()})
+    summary.device_mac_share = _share(mapping, work)
+
+
+def _share(mapping: Mapping, work: dict[int, int]) -> float:
+    total = sum(work.values())
     on_host = sum(work.get(entry.op.id, 0) for entry in mapping.host_graph.operators)
-    summary.device_conv_share = 1 - on_host / sum(work.values()) if work else 1.0
-
-
-def _conv_work(mapping: Mapping) -> dict[int, int]:
-    """Return the multiply-adds of each Conv of any kind; 1 where a shape is unknown."""
-    origin = mapping.origin_graph
-    shapes = {info.name: static_shape(info) for info in _tensors(origin)}
-    work = {}
-    for op in origin.operators:
-        at = _WEIGHTS_INPUT.get((op.domain, op.op_type))
-        if at is not None:
-            # Each value of this tensor meets one whole slice of the weights.
-            dense = op.inputs if op.op_type == "ConvTranspose" else op.outputs
-            values = shapes.get(dense[0]) if dense else None
-            weights = shapes.get(op.inputs[at]) if at < len(op.inputs) else None
-            known = math.prod(values) * math.prod(weights[1:]) if values and weights else 0
-            work[op.id] = max(known, 1)
-    return work
+    return (total - on_host) / total if total else 1.0
 
 
 def _count_traffic(mapping: Mapping, summary: Summary) -> None:

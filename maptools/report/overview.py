@@ -95,8 +95,11 @@ def _split(mapping: Mapping) -> list[tuple[str, str]]:
         named.append(f"{others} others")
     bridges = counted(summary.bridges, "bridge")
     segments = counted(summary.device_segments, "segment")
+    share = f"{_percent(summary.device_conv_share)} of Conv work"
+    if summary.HasField("device_mac_share"):
+        share = f"{_percent(summary.device_mac_share)} of multiply-adds"
     return [
-        ("on the device", f"{_percent(summary.device_conv_share)} of Conv work, in {segments}"),
+        ("on the device", f"{share}, in {segments}"),
         ("on the host", ", ".join(named) or "nothing"),
         ("host bus", f"{bridges}, {with_prefix(summary.bridge_load)} values an image"),
     ]

@@ -122,7 +122,9 @@ class Summary(_message.Message):
     tops_per_watt: _builtins.float
     device_mac_share: _builtins.float
     """The model's multiply-adds that run on tiles, over all that it has: those of every kind of
-    Conv, MatMul, Gemm and Einsum. It is 1 if it has none. Absent before dispatch and in format 1.0.
+    Conv, MatMul, Gemm, Einsum, recurrent cell and Attention. An operator whose work is known only
+    when it runs counts as one multiply-add. It is 1 if the model has none. Absent before dispatch
+    and in format 1.0.
     """
     chips: _builtins.int
     """How many are in use; 1 and 1 for one program. Absent before the tile stage and in format 1.0."""

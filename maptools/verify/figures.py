@@ -12,6 +12,7 @@ from maptools.verify.connections import MERGE
 from maptools.verify.device import width_of
 from maptools.verify.mesh import Link, link_of
 from maptools.verify.onnx_graphs import tensors_by_name
+from maptools.verify.operator_work import multiply_adds
 from maptools.verify.operators import size_of
 from maptools.verify.problems import Problems, problem
 from maptools.verify.ranges import carried, emitted, exceeds_signed
@@ -99,6 +100,13 @@ def _dispatch_figures(mapping: Mapping) -> Figures:
     loads = (width_of(b.channels) * b.view.shape.height * b.view.shape.width for b in bridges)
     yield "bridge_load", sum(loads)
     yield "device_conv_share", _conv_share(mapping) if mapping.HasField("origin_graph") else None
+    yield "device_mac_share", _mac_share(mapping) if mapping.HasField("origin_graph") else None
+
+
+def _mac_share(mapping: Mapping) -> float:
+    work = multiply_adds(mapping.origin_graph)
+    on_device = {number for op in mapping.device_graph.operators for number in op.origins}
+    return sum(work.get(number, 0) for number in on_device) / sum(work.values()) if work else 1.0
 
 
 def _conv_share(mapping: Mapping) -> float | None:
