@@ -109,7 +109,7 @@ class CostModel:
     def forwarding_area(self) -> Breakdown:
         """Return the mm2 of the routers that work at a position without a tile."""
         work = self._work
-        positions = {(router.position.x, router.position.y) for router in work.deployment.routers}
+        positions = {wire.target for flow in work.flows for wire, _ in flow.wires}
         return Breakdown(routers=len(positions - work.tile_at.keys()) * self._router_mm2)
 
     def mesh_area(self, buffers: list[TileBuffers]) -> float:

@@ -101,7 +101,8 @@ class Simulation:
         """
         network, work = self._network, self._network.work
         segments = np.array([tile.message.segment for tile in work.tiles])
-        is_tapped = np.array([bool(tile.message.bridge_taps) for tile in work.tiles])
+        messages = [tile.message for tile in work.tiles]
+        is_tapped = np.array([bool(m.bridge_taps) or m.HasField("sums_output") for m in messages])
         crossbars, outlets = np.array(network.crossbars), np.array(network.outlets)
         starts, ends = np.zeros(len(segments)), np.zeros(len(segments))
         latencies: list[float] = []

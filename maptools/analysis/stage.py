@@ -1,6 +1,7 @@
 """Putting the bound, the simulation and the costs together."""
 
 import math
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
@@ -8,17 +9,21 @@ from maptools.analysis import costs
 from maptools.analysis.buffers import KINDS, shares_of, total_values
 from maptools.analysis.cost_doubts import cost_doubts
 from maptools.analysis.network import Network
+from maptools.analysis.programs import in_turns, join
+from maptools.analysis.system import analyze_system
+from maptools.analysis.system.host import untimed_operators
 from maptools.core.artifact import Artifact
 from maptools.core.bound import busiest_parts
 from maptools.core.chip import load_chip
 from maptools.core.errors import ArtifactError, LimitError
 from maptools.core.stage_arguments import as_mapping
 from maptools.core.stage_table import require_inputs
-from maptools.core.workload import Workload
+from maptools.core.workload import Workload, workloads
 from maptools.support.progress import Progress, silent
+from maptools.support.units import counted
 from maptools.v1.analysis_pb2 import Analysis
 from maptools.v1.chip_pb2 import TileBuffers
-from maptools.v1.deployment_pb2 import Deployment
+from maptools.v1.deployment_pb2 import DeployedTile, Deployment
 from maptools.v1.mapping_pb2 import Mapping, Warning
 from maptools.v1.options_pb2 import Stage
 
@@ -38,35 +43,56 @@ class Analyzed(NamedTuple):
 def analyze(mapping: Mapping | Artifact, progress: Progress = silent) -> Analyzed:
     """Analyze a legal, deployed mapping. A FitError says that the chip's buffers deadlock."""
     mapping = as_mapping(mapping)
-    result = Analyzed(Deployment(), Analysis(), [])
-    work = _workload(mapping)
-    result.deployment.CopyFrom(mapping.deployment)
+    works, deployment = _workloads(mapping), Deployment()
+    deployment.CopyFrom(mapping.deployment)
+    doubts: list[tuple[str, str]] = []
+    parts = [_analyze_program(work, deployment, doubts, progress) for work in works]
+    analysis = join(parts, deployment.programs)
+    analysis.system.CopyFrom(analyze_system(mapping, works, analysis))
+    if untimed := list(untimed_operators(mapping)):
+        others = f" and {counted(len(untimed) - 1, 'other operator')}" if untimed[1:] else ""
+        message = (
+            f"the system's rate is too high, since the host's work in {untimed[0].name!r}{others} "
+            "depends on the data, and is not counted in full"
+        )
+        doubts.append(("host_time_unknown", message))
+    # Programs share the chip, so the first warning of each kind stands for all.
+    firsts = dict(reversed(doubts))
+    codes = dict.fromkeys(code for code, _ in doubts)
+    warnings = [Warning(stage=Stage.STAGE_ANALYZE, code=c, message=firsts[c]) for c in codes]
+    return Analyzed(deployment, analysis, warnings)
+
+
+def _analyze_program(
+    work: Workload, deployment: Deployment, doubts: list[tuple[str, str]], progress: Progress
+) -> Analysis:
+    """Set its tiles' buffers in `deployment`, and add to the codes and messages of `doubts`."""
     if not work.tiles:
-        return result
-    analysis = result.analysis
-    analysis.weight_bits, analysis.activation_bits = (
-        work.timing.weight_bits,
-        work.timing.activation_bits,
+        return Analysis()
+    analysis = Analysis(
+        weight_bits=work.timing.weight_bits,
+        activation_bits=work.timing.activation_bits,
+        busiest=busiest_parts(work),
     )
-    analysis.busiest.extend(busiest_parts(work))
     analysis.bottleneck.CopyFrom(analysis.busiest[0])
     analysis.bound_frames_per_second = 1 / analysis.bottleneck.busy_seconds
-    for tile in result.deployment.tiles:
+    tiles = deployment.tiles[work.numbers.start : work.numbers.stop]
+    for tile in tiles:
         tile.ClearField("buffers")
         analysis.tiles.add()
     try:
-        _simulate(work, result, progress)
+        doubts += _simulate(work, analysis, tiles, progress)
     except LimitError as error:
         message = (
             f"rate, latency and buffers were not simulated, and the area leaves buffers out: "
             f"{error}. The rate is at most {analysis.bound_frames_per_second:,.4g} frames/s; "
             "a smaller input or batch, or a larger crossbar, takes fewer events"
         )
-        result.warnings.append(_warning("not_simulated", message))
-    model, sizes = costs.CostModel(work), [tile.buffers for tile in result.deployment.tiles]
+        doubts.append(("not_simulated", message))
+    model, sizes = costs.CostModel(work), [tile.buffers for tile in tiles]
     _add_costs(work, model, sizes, analysis)
-    result.warnings.extend(_warning(*doubt) for doubt in cost_doubts(work, model, sizes))
-    return result
+    doubts += cost_doubts(work, model, sizes)
+    return analysis
 
 
 def sustained_rate(mapping: Mapping, progress: Progress = silent) -> float:
@@ -74,12 +100,17 @@ def sustained_rate(mapping: Mapping, progress: Progress = silent) -> float:
 
     A FitError reports a deadlock, and names the tiles and buffers that are full.
     """
+    works = _workloads(mapping)
+    if not works[0].tiles:
+        return 0.0
+    rates = [_sustained_rate(work, progress) for work in works]
+    return in_turns(rates, mapping.deployment.programs)
+
+
+def _sustained_rate(work: Workload, progress: Progress) -> float:
     from maptools.analysis.sizing import rate_with
 
-    work = _workload(mapping)
-    if not work.tiles:
-        return 0.0
-    sizes = [tile.buffers for tile in mapping.deployment.tiles]
+    sizes = [work.deployment.tiles[number].buffers for number in work.numbers]
     for tile, buffers in zip(work.tiles, sizes, strict=True):
         if not KINDS.keys() <= {field.name for field, _ in buffers.ListFields()}:
             raise ArtifactError(f"{tile} lacks a buffer size; run the analyze stage first")
@@ -93,19 +124,17 @@ def sustained_rate(mapping: Mapping, progress: Progress = silent) -> float:
     return rate_with(Network(work, busiest_parts(work)[0].busy_seconds), sizes, progress)
 
 
-def _workload(mapping: Mapping) -> Workload:
+def _workloads(mapping: Mapping) -> list[Workload]:
     require_inputs(mapping, Stage.STAGE_ANALYZE, "to analyze it")
-    return Workload(mapping, load_chip(mapping.chip))
+    return workloads(mapping, load_chip(mapping.chip))
 
 
-def _warning(code: str, message: str) -> Warning:
-    return Warning(stage=Stage.STAGE_ANALYZE, code=code, message=message)
-
-
-def _simulate(work: Workload, result: Analyzed, progress: Progress) -> None:
+def _simulate(
+    work: Workload, analysis: Analysis, tiles: Sequence[DeployedTile], progress: Progress
+) -> Iterator[tuple[str, str]]:
     from maptools.analysis.sizing import describe_shortfalls, size_buffers
 
-    analysis, bound = result.analysis, result.analysis.bound_frames_per_second
+    bound = analysis.bound_frames_per_second
     network = Network(work, analysis.bottleneck.busy_seconds)
     sizes, shortfalls, rate, timeline = size_buffers(network, progress)
     # Ticks are rounded, and over a few frames queued work can end faster than it could for ever.
@@ -116,18 +145,20 @@ def _simulate(work: Workload, result: Analyzed, progress: Progress) -> None:
     analysis.shortfalls.extend(shortfalls)
     for number, figures in enumerate(analysis.tiles):
         figures.start_seconds, figures.end_seconds = timeline.starts[number], timeline.ends[number]
-        result.deployment.tiles[number].buffers.CopyFrom(sizes[number])
-    slowed = f"the rate is {rate / bound:.1%} of what the slowest part allows"
+        tiles[number].buffers.CopyFrom(sizes[number])
+    slowed = f"the rate{work.where} is {rate / bound:.1%} of what the slowest part allows"
     if shortfalls:
         effect = slowed if rate < bound else "the rate holds as pixels wait further upstream"
         message = (
             f"full buffers stall some tiles, and {effect}; to avoid all stalls, raise the "
             f"chip's {describe_shortfalls(shortfalls, work)}"
         )
-        result.warnings.append(_warning("buffers_too_small", message))
+        yield "buffers_too_small", message
     elif rate < _NEAR_BOUND * bound:
-        message = f"streams hold each other up on busy links, and {slowed}; try wider links"
-        result.warnings.append(_warning("below_bound", message))
+        yield (
+            "below_bound",
+            f"streams hold each other up on busy links, and {slowed}; try wider links",
+        )
 
 
 def _add_costs(

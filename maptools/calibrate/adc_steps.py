@@ -18,6 +18,7 @@ from maptools.sim.crossbar import Crossbar
 from maptools.sim.engine import Engine
 from maptools.sim.matrix import Matrix
 from maptools.sim.observer import Observer
+from maptools.sim.wiring import Position
 from maptools.support.files import StrPath
 from maptools.support.progress import Progress, silent
 from maptools.v1.chip_pb2 import AdcRange
@@ -62,13 +63,10 @@ def calibrate(
         pass
     deployment = Deployment()
     deployment.CopyFrom(engine.deployment)
-    sampled = {
-        (crossbar.tile.position.x, crossbar.tile.position.y): sums
-        for crossbar, sums in sampler.sampled.items()
-    }
+    sampled = {Position.of(crossbar.tile): sums for crossbar, sums in sampler.sampled.items()}
     record = AdcCalibration(samples=count, adc_bits=deployment.precision.adc_bits)
     for tile in deployment.tiles:
-        sampled[tile.position.x, tile.position.y].set_steps(tile, record.tiles.add())
+        sampled[Position.of(tile)].set_steps(tile, record.tiles.add())
     return deployment, record
 
 
@@ -139,9 +137,11 @@ def _extend(lists: Sequence[MutableSequence[int]], rows: Array) -> None:
 class _Sampler(Observer):
     def __init__(self, engine: Engine, pixels_a_frame: int) -> None:
         self.sampled = {}
-        for cluster in engine.device.clusters():
-            rescales = cluster.root.config.tqc.rescales
-            gains = np.array([rescale.multiplier / 2**rescale.shift for rescale in rescales])
+        gains = np.zeros(0)
+        # Backwards, since the pieces of a cut cluster have the rescales of the last.
+        for cluster in reversed(engine.device.clusters()):
+            if rescales := cluster.root.config.tqc.rescales:
+                gains = np.array([rescale.multiplier / 2**rescale.shift for rescale in rescales])
             for crossbar, _ in cluster.tiles:
                 columns = np.tile(gains, crossbar.footprint.pack_pixels)
                 self.sampled[crossbar] = _TileSums(crossbar, engine.deployment, columns)

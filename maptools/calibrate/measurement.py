@@ -16,10 +16,10 @@ from maptools.sim.accuracy.moments import as_rows
 from maptools.sim.accuracy.probe import Probe, trusting_device_graph
 from maptools.sim.engine import Engine
 from maptools.support.progress import Progress
-from maptools.v1.graph_pb2 import DeviceGraph
+from maptools.v1 import mapping_pb2
 from maptools.v1.options_pb2 import Stage
 from maptools.v1.quant_pb2 import CALIBRATION_SOURCE_RANDOM
-from maptools.v1.signal_pb2 import Signal, SignalReference, TensorSignal
+from maptools.v1.signal_pb2 import Signal, TensorSignal
 
 # An output with fewer values cannot show a loss, so the layers before it are judged as well.
 _FEWEST_OUTPUT_VALUES = 16
@@ -90,7 +90,7 @@ def _simulate(
     artifact: Artifact, frames: Sequence[Frame], analog: bool, progress: Progress
 ) -> dict[str, Measured]:
     reference = artifact.mapping.quantization.reference
-    sketcher = _Sketcher(artifact.mapping.device_graph, reference)
+    sketcher = _Sketcher(artifact.mapping)
     task = f"measuring the signal {'through the ADCs' if analog else 'in integers'}"
     for _ in Engine(artifact, analog).run(frames, sketcher, progress, task):
         pass
@@ -104,8 +104,9 @@ def _simulate(
 class _Sketcher(Probe):
     """Sketches one tensor at a time, so that they are never all in memory as floats."""
 
-    def __init__(self, graph: DeviceGraph, reference: SignalReference) -> None:
-        super().__init__(graph)
+    def __init__(self, mapping: mapping_pb2.Mapping) -> None:
+        super().__init__(mapping)
+        graph, reference = mapping.device_graph, mapping.quantization.reference
         self._on_device = {entry.view.tensor.name: entry for entry in graph.tensors}
         self._reference, self.sketches = reference, {}
         for entry in reference.tensors:

@@ -30,7 +30,11 @@ if TYPE_CHECKING:
 @click.command()
 @click.argument("source", metavar="MODEL.onnx|PARTIAL.pb", type=FILE)
 @click.option("-o", "--output", required=True, type=FILE, metavar="OUT.pb", help="The artifact.")
-@click.option("--chip", metavar="FILE|PRESET", help="A TOML or JSON file, `default` or `basic`.")
+@click.option(
+    "--chip",
+    metavar="FILE|PRESET",
+    help="A TOML or JSON file, or a preset: default, basic, isaac, hermes or sonos.",
+)
 @click.option("--xbar", type=Sizes(2), metavar="ROWSxCOLS", help="The size of a crossbar.")
 @click.option("--mesh", type=Sizes(2), metavar="WxH", help="[default: the smallest square]")
 @click.option("--streams-per-tile", type=int, metavar="N", help="Cast inputs of a tile.")
@@ -41,6 +45,13 @@ if TYPE_CHECKING:
     help="Copy and pack layers for the highest rate on the mesh.",
 )
 @click.option("--fps", type=float, metavar="N", help="Reach this rate with the fewest tiles.")
+@click.option("--chips", metavar="N|auto", help="Run side by side on up to this many chips.")
+@click.option(
+    "--reprogram/--no-reprogram",
+    default=None,
+    help="Run in phases, and write the chips again for each.",
+)
+@click.option("--batch", type=int, metavar="N", help="Frames in each phase. [default: 1]")
 @click.option("--place", type=Word(DLEMethod.DESCRIPTOR), help="[default: anneal]")
 @click.option("--route", type=Word(DREMethod.DESCRIPTOR), help="[default: negotiated]")
 @click.option("--effort", type=Word(Effort.DESCRIPTOR), help="[default: normal]")
@@ -98,7 +109,7 @@ def command(
 
 
 def _replication_hint(mapping: Mapping) -> list[tuple[str, str]]:
-    if mapping.HasField("replication") or not mapping.analysis.tiles:
+    if mapping.HasField("replication") or not mapping.analysis.tiles or mapping.summary.phases > 1:
         return []
     rate = plain(planned_rate(mapping))
     return [("replication", f"none; --replicate would reach up to {rate} frames/s on this mesh")]

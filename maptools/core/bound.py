@@ -50,7 +50,8 @@ def _busiest_tiles(work: Workload) -> Iterator[ResourceUse]:
             tile=tile.at.to_message(),
             busy_seconds=tile.busy_seconds,
             layers=[tile.message.id.layer],
-            description=f"the tile at {tile.at}",
+            description=f"the tile at {tile.at}{work.where}",
+            program=work.program,
         )
 
 
@@ -65,17 +66,21 @@ def _busiest_wires(work: Workload) -> Iterator[list[ResourceUse]]:
             layers[wire].add(layer)
     for kind in _WIRE_NAMES:
         seconds = {w: n * work.timing.cycle_seconds for w, n in cycles.items() if w.kind == kind}
-        yield [_wire_use(wire, seconds[wire], layers[wire]) for wire in _longest(seconds)]
+        yield [_wire_use(wire, seconds[wire], layers[wire], work) for wire in _longest(seconds)]
 
 
-def _wire_use(wire: Wire, seconds: float, layers: set[int]) -> ResourceUse:
+def _wire_use(wire: Wire, seconds: float, layers: set[int], work: Workload) -> ResourceUse:
     kind, source, target = wire
     place: dict[str, Any] = {
         kind: (source if source == target else MeshEdge(source, target)).to_message()
     }
-    description = _WIRE_NAMES[kind].format(source=source, target=target)
+    description = _WIRE_NAMES[kind].format(source=source, target=target) + work.where
     return ResourceUse(
-        busy_seconds=seconds, layers=sorted(layers), description=description, **place
+        busy_seconds=seconds,
+        layers=sorted(layers),
+        description=description,
+        program=work.program,
+        **place,
     )
 
 
@@ -96,4 +101,5 @@ def _busiest_bridges(work: Workload) -> Iterator[ResourceUse]:
             busy_seconds=seconds[bridge],
             layers=sorted(readers),
             description=f"bridge {bridge} from the host",
+            program=work.program,
         )

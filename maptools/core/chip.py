@@ -28,6 +28,9 @@ ChipSource = Chip | StrPath | Mapping[str, Any]
 # Any fault that a chip can have lies on this one.
 LARGEST_MESH = Mesh(width=limits.MAX_MESH_SIDE, height=limits.MAX_MESH_SIDE)
 
+# Format 1.0 lacks these. Only the analysis reads them, so a chip without them takes the default's.
+SYSTEM_TABLES = "host", "chip_links", "writing"
+
 _PRESETS = Path(__file__).parent / "presets"
 
 # Least and greatest value of each field that has bounds.
@@ -57,6 +60,12 @@ _BOUNDS: dict[str, tuple[float, float]] = {
     "costs.adcs.bits": (1, 32),
     "costs.tiles_per_router": (1, limits.MAX_TILES),
     "costs.tile_memory_bytes": (0, 2**40),
+    **dict.fromkeys(("host.macs_per_second", "host.values_per_second"), (1, 1e24)),
+    **dict.fromkeys(("host.bus_bytes_per_second", "chip_links.bytes_per_second"), (1, 1e24)),
+    **dict.fromkeys(("host.bus_latency_seconds", "chip_links.latency_seconds"), (0, 1e3)),
+    **dict.fromkeys(("chip_links.joules_per_bit", "writing.cell_joules"), (0, 1e3)),
+    "writing.row_seconds": (0, 1e3),
+    "writing.tiles_at_once": (1, 2**32 - 1),
     "array.cell_bits": (1, 8),
     "array.input_bits": (1, 8),
     "array.subarray.rows": (1, limits.MAX_CROSSBAR_SIDE),
@@ -122,6 +131,8 @@ def _lacks_only_adc_range(given: Chip, whole: Chip) -> bool:
     if given.precision.HasField("adc_range"):
         return False
     completed = Chip(precision=Precision(adc_range=whole.precision.adc_range))
+    for table in SYSTEM_TABLES:
+        getattr(completed, table).CopyFrom(getattr(whole, table))
     completed.MergeFrom(given)
     return completed == whole
 

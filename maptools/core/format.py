@@ -7,7 +7,9 @@ FORMAT_VERSION = FormatVersion(major=1, minor=1)
 KNOWN_FEATURES = (
     "input_dilation",
     "multi_stream",
+    "partial_sums",
     "physical_array",
+    "programs",
     "quantized",
     "replication",
     "unsigned_activations",
@@ -42,6 +44,8 @@ def features_used(mapping: Mapping) -> list[str]:
     used = {
         "input_dilation": any(max(step.height, step.width) > 1 for step in dilations),
         "multi_stream": any(len(tile.cast_inputs) > 1 for tile in mapping.ctg.tiles),
+        "partial_sums": any(plan.tile for plan in mapping.partition.programs),
+        "programs": bool(mapping.partition.programs),
         "physical_array": mapping.HasField("quantization") and mapping.chip.HasField("array"),
         "quantized": mapping.HasField("quantization"),
         "replication": any(plan.row_cuts or plan.column_cuts for plan in plans)

@@ -1,6 +1,7 @@
 """The sizes of pictures along the tile pipeline. The verifier has rules of its own for them."""
 
 from maptools.v1.geometry_pb2 import Extent, FeatureShape
+from maptools.v1.graph_pb2 import DeviceGraph
 from maptools.v1.mapping_pb2 import Mapping
 from maptools.v1.operator_pb2 import OperatorConfig
 
@@ -43,6 +44,15 @@ def output_size(op: OperatorConfig) -> Size:
     """Return the size of the picture after all steps."""
     (height, width), (down, across) = pooled_size(op), resize_scales(op)
     return height * down, width * across
+
+
+def layer_images(graph: DeviceGraph) -> list[int]:
+    """Return the images that each layer computes in one frame."""
+    images: list[int] = []
+    for box in (op.inputs[0] for op in graph.operators):
+        is_bridge = box.HasField("bridge")
+        images.append(graph.bridges[box.bridge].view.images if is_bridge else images[box.layer])
+    return images
 
 
 def images_per_frame(mapping: Mapping) -> int:

@@ -7,6 +7,7 @@ from typing import Any
 from maptools.core.array import ERROR_FIELDS
 from maptools.core.enums import enum_word
 from maptools.core.errors import ArtifactError
+from maptools.core.programs import is_partitioned
 from maptools.v1.array_pb2 import PhysicalArray
 from maptools.v1.mapping_pb2 import Mapping
 from maptools.v1.options_pb2 import CompileOptions, Stage
@@ -65,6 +66,7 @@ _ARRAY = tuple(
 )
 _CUTS = "chip.crossbar", "chip.streams_per_tile"
 _SITES = "chip.mesh", "chip.dead_tiles", "chip.dead_links"
+_PROGRAMS = "options.chips", "options.auto_chips", "options.reprogram"
 _SEARCH = "options.effort", "options.seed"
 
 # In the order in which they run. The numbers of the enum say nothing about that.
@@ -101,7 +103,7 @@ STAGES = (
         Stage.STAGE_REPLICATE,
         writes=("replication",),
         needs=(Stage.STAGE_DISPATCH,),
-        reads=("options.replicate", "options.target_frames_per_second", *_CUTS),
+        reads=("options.replicate", "options.target_frames_per_second", *_CUTS, *_PROGRAMS),
         # It tries its plans with the later stages.
         searches_with=(
             *_SITES,
@@ -117,9 +119,17 @@ STAGES = (
         applies=_replicated,
     ),
     StageRow(
+        Stage.STAGE_PARTITION,
+        writes=("partition",),
+        needs=(Stage.STAGE_IMPORT, Stage.STAGE_DISPATCH, Stage.STAGE_REPLICATE),
+        reads=(*_PROGRAMS, *_CUTS),
+        searches_with=_SITES,
+        applies=is_partitioned,
+    ),
+    StageRow(
         Stage.STAGE_TILE,
         writes=("ctg",),
-        needs=(Stage.STAGE_DISPATCH, Stage.STAGE_REPLICATE),
+        needs=(Stage.STAGE_DISPATCH, Stage.STAGE_REPLICATE, Stage.STAGE_PARTITION),
         reads=_CUTS,
     ),
     StageRow(
@@ -163,7 +173,10 @@ STAGES = (
         writes=("analysis",),
         writes_on_tiles=("buffers",),
         needs=(Stage.STAGE_TILE, Stage.STAGE_ROUTE, Stage.STAGE_DEPLOY),
-        reads=("chip.timing", "chip.costs", "chip.buffers"),
+        reads=(
+            *("chip.timing", "chip.costs", "chip.buffers"),
+            *("chip.host", "chip.chip_links", "chip.writing", "options.batch"),
+        ),
     ),
 )
 # Settings that no stage reads: two labels, and errors that only a simulation draws.

@@ -14,7 +14,7 @@ def find_tile(mapping: Mapping, name: LogicalTile) -> tuple[DeployedTile | CTGTi
     wanted = name.to_message()
     for deployed in mapping.deployment.tiles:
         if deployed.id == wanted:
-            routers = mapping.deployment.routers
+            routers = (r for r in mapping.deployment.routers if r.program == deployed.program)
             return deployed, next((r for r in routers if r.position == deployed.position), None)
     if not mapping.HasField("deployment"):
         require_stage(mapping, Stage.STAGE_TILE, "to have tiles")

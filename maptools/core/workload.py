@@ -1,18 +1,18 @@
 """What each tile and each link has to do for one frame, and how long that takes."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from maptools.core.array import Parts
 from maptools.core.geometry import LogicalTile, PhysicalTile, is_root
+from maptools.core.programs import program_ranges
 from maptools.core.regions import Footprint, Rect
 from maptools.core.shapes import sides
 from maptools.core.tile_inputs import Part, parts_of
 from maptools.core.timing import ChipTiming
 from maptools.v1.chip_pb2 import Chip
 from maptools.v1.ctg_pb2 import CONNECTION_KIND_MERGE, Connection, CTGTile
-from maptools.v1.graph_pb2 import BRIDGE_DIRECTION_TO_DEVICE
 from maptools.v1.mapping_pb2 import Mapping
 from maptools.v1.noc_pb2 import Route
 
@@ -67,34 +67,47 @@ class Tile(NamedTuple):
 
 
 class Workload:
-    """The work of a legal mapping. Tiles are numbered as in the CTG and the Deployment."""
+    """The work of one program of a legal mapping. Its tiles count from 0, in the CTG's order."""
 
-    def __init__(self, mapping: Mapping, chip: Chip) -> None:
-        self.chip, self.deployment = chip, mapping.deployment
-        self.connections = mapping.ctg.connections
+    def __init__(
+        self, mapping: Mapping, chip: Chip, numbers: range, routes: Sequence[Route]
+    ) -> None:
+        self.chip, self.deployment, self.numbers = chip, mapping.deployment, numbers
+        self._connections = mapping.ctg.connections
         quantized = self.deployment.HasField("precision")
         self.precision = self.deployment.precision if quantized else self.chip.precision
         self.timing = ChipTiming(chip, self.precision)
 
         self.tiles: list[Tile] = []
-        for tile, deployed in zip(mapping.ctg.tiles, self.deployment.tiles, strict=True):
-            self.tiles.append(self._tile(tile, PhysicalTile.from_message(deployed.position)))
+        for number in numbers:
+            at = PhysicalTile.from_message(self.deployment.tiles[number].position)
+            self.tiles.append(self._tile(mapping.ctg.tiles[number], at))
+        self.program = self.tiles[0].message.program if self.tiles else 0
         self.tile_at = {tile.at: number for number, tile in enumerate(self.tiles)}
-        self.bridges = [
-            bridge
-            for bridge in self.deployment.bridges
-            if bridge.direction == BRIDGE_DIRECTION_TO_DEVICE
-        ]
+        parts = (
+            part for tile in self.tiles for given in (*tile.casts, tile.gather) for part in given
+        )
+        read = sorted({part.number for part in parts if part.kind == "bridge"})
+        # Those that bring streams. Partial sums are there when a root needs them.
+        self.bridges = [self.deployment.bridges[number] for number in read]
         # By connection, and by sender.
         self.casts: dict[int, Flow] = {}
         self.merges: dict[int, Flow] = {}
-        for route in sorted(mapping.routing.routes, key=lambda route: route.connection):
-            connection = self.connections[route.connection]
+        for route in routes:
+            connection = self._connections[route.connection]
             if connection.kind == CONNECTION_KIND_MERGE:
                 self.merges.update((flow.sender, flow) for flow in self._merge_flows(route))
             else:
                 self.casts[connection.id] = self._cast_flow(connection, route)
         self.flows = [*self.casts.values(), *self.merges.values()]
+
+    @property
+    def where(self) -> str:
+        """What follows the name of a part of the mesh, if a position alone does not name it."""
+        return f" in program {self.program}" if self.deployment.programs else ""
+
+    def _sender(self, connection: Connection) -> int:
+        return connection.sources[0] - self.numbers.start
 
     def _tile(self, tile: CTGTile, at: PhysicalTile) -> Tile:
         config, conv = tile.config, tile.config.op.conv
@@ -107,7 +120,7 @@ class Workload:
         if kind == "bridge":
             images = self.deployment.bridges[number].view.images
         else:
-            images = self.tiles[self.connections[number].sources[0]].images
+            images = self.tiles[self._sender(self._connections[number])].images
         runs = [(run.stream, run.channels.first, run.channels.end) for run in config.xbar_icfg.runs]
         stored, reached = [0] * len(tile.cast_inputs), [0] * len(tile.cast_inputs)
         for stream, first, end in sorted(set(runs)):
@@ -141,8 +154,8 @@ class Workload:
             yield Flow(sender, packs, tile.images * packs.pixels, bits, [(wire, -1)])
 
     def _cast_flow(self, connection: Connection, route: Route) -> Flow:
-        root = self.tiles[connection.sources[0]]
-        readers = {self.tiles[target].at for target in connection.targets}
+        root = self.tiles[sender := self._sender(connection)]
+        readers = {self.tiles[target - self.numbers.start].at for target in connection.targets}
         onward = defaultdict(list)
         for source, target in _edges(route):
             onward[source].append(target)
@@ -156,7 +169,17 @@ class Workload:
         bits, pixels = root.channels * self.timing.activation_bits, root.footprint.sent
         if connection.HasField("pixels"):
             pixels = Rect.from_message(connection.pixels)
-        return Flow(connection.sources[0], pixels, root.images * pixels.pixels, bits, wires)
+        return Flow(sender, pixels, root.images * pixels.pixels, bits, wires)
+
+
+def workloads(mapping: Mapping, chip: Chip) -> list[Workload]:
+    """Return that of each program."""
+    tiles, connections = mapping.ctg.tiles, mapping.ctg.connections
+    ranges = program_ranges(tiles)
+    routes: list[list[Route]] = [[] for _ in ranges]
+    for route in sorted(mapping.routing.routes, key=lambda route: route.connection):
+        routes[tiles[connections[route.connection].sources[0]].program].append(route)
+    return [Workload(mapping, chip, *own) for own in zip(ranges, routes, strict=True)]
 
 
 def _edges(route: Route) -> list[tuple[PhysicalTile, PhysicalTile]]:

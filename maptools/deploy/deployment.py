@@ -8,6 +8,7 @@ from maptools.core.array import without_errors
 from maptools.core.artifact import Artifact
 from maptools.core.format import needs_unsigned
 from maptools.core.geometry import LogicalTile, PhysicalTile
+from maptools.core.programs import batch_of
 from maptools.core.regions import Rect
 from maptools.core.shapes import output_size
 from maptools.core.stage_arguments import as_mapping
@@ -26,6 +27,7 @@ def deploy(mapping: Mapping | Artifact) -> Deployment:
     for stage in (Stage.STAGE_TILE, Stage.STAGE_PLACE, Stage.STAGE_ROUTE):
         require_stage(mapping, stage, "to deploy it")
     ctg = mapping.ctg
+    graph = ctg if ctg.programs else mapping.device_graph
     placed = {
         LogicalTile.from_message(placement.logical): PhysicalTile.from_message(placement.physical)
         for placement in mapping.layout.placements
@@ -51,7 +53,7 @@ def deploy(mapping: Mapping | Artifact) -> Deployment:
 
     def top(given: StreamSource | SourcePart) -> int:
         if given.HasField("bridge"):
-            return mapping.device_graph.bridges[given.bridge].quant.max
+            return graph.bridges[given.bridge].quant.max
         return ctg.tiles[connections[given.connection].sources[0]].config.tqc.output_max
 
     def read_alike(streams: Sequence[StreamSource]) -> list[TileInput]:
@@ -66,8 +68,10 @@ def deploy(mapping: Mapping | Artifact) -> Deployment:
         crossbar=mapping.chip.crossbar,
         inputs=mapping.origin_graph.inputs,
         outputs=mapping.origin_graph.outputs,
-        schedule=mapping.device_graph.schedule,
-        bridges=mapping.device_graph.bridges,
+        schedule=graph.schedule,
+        bridges=graph.bridges,
+        programs=ctg.programs,
+        batch=batch_of(ctg.programs, mapping.provenance.options),
         routers=router_tables(ctg, mapping.routing, positions),
     )
     if mapping.HasField("quantization"):
@@ -90,6 +94,9 @@ def deploy(mapping: Mapping | Artifact) -> Deployment:
             output_channels=[channels[connection.id] for connection in outputs],
             output_pixels=_output_pixels(tile, outputs),
             bridge_taps=tile.bridge_taps,
+            program=tile.program,
+            sums_input=tile.sums_input if tile.HasField("sums_input") else None,
+            sums_output=tile.sums_output if tile.HasField("sums_output") else None,
         )
     return deployment
 

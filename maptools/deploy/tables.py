@@ -11,11 +11,12 @@ from maptools.v1.noc_pb2 import Routing
 
 
 def router_tables(ctg: CTG, routing: Routing, positions: Sequence[PhysicalTile]) -> list[Router]:
-    """Return the routers that have work, row by row. `positions` is in the order of CTG.tiles."""
-    packets: dict[PhysicalTile, list[PacketRoute]] = defaultdict(list)
-    merges: dict[PhysicalTile, MergeRoute] = {}
+    """Return the routers that have work, in order. `positions` is in the order of CTG.tiles."""
+    packets: dict[tuple[int, PhysicalTile], list[PacketRoute]] = defaultdict(list)
+    merges: dict[tuple[int, PhysicalTile], MergeRoute] = {}
     for route in routing.routes:
         connection = ctg.connections[route.connection]
+        program = ctg.tiles[connection.sources[0]].program
         inputs: dict[PhysicalTile, list[Port.ValueType]] = defaultdict(list)
         outputs: dict[PhysicalTile, list[Port.ValueType]] = defaultdict(list)
         for edge in map(MeshEdge.from_message, route.edges):
@@ -27,19 +28,21 @@ def router_tables(ctg: CTG, routing: Routing, positions: Sequence[PhysicalTile])
             outputs[positions[target]].append(PORT_LOCAL)
         for at, ports in outputs.items():
             if connection.kind == CONNECTION_KIND_MERGE:
-                merges[at] = MergeRoute(inputs=sorted({PORT_LOCAL, *inputs[at]}), output=ports[0])
+                merged = sorted({PORT_LOCAL, *inputs[at]})
+                merges[program, at] = MergeRoute(inputs=merged, output=ports[0])
             else:
                 channel = route.virtual_channel
-                packets[at].append(
+                packets[program, at].append(
                     PacketRoute(input=inputs[at][0], virtual_channel=channel, outputs=sorted(ports))
                 )
     return [
         Router(
+            program=program,
             position=at.to_message(),
             packet_table=sorted(
-                packets.get(at, []), key=lambda row: (row.input, row.virtual_channel)
+                packets.get((program, at), []), key=lambda row: (row.input, row.virtual_channel)
             ),
-            merge=merges.get(at),
+            merge=merges.get((program, at)),
         )
-        for at in sorted({*packets, *merges}, key=lambda at: (at.y, at.x))
+        for program, at in sorted({*packets, *merges}, key=lambda key: (key[0], *key[1][::-1]))
     ]

@@ -3,6 +3,7 @@
 from typing import NamedTuple, Self
 
 from maptools.core.geometry import LogicalTile
+from maptools.core.programs import program_ranges
 from maptools.v1.ctg_pb2 import CONNECTION_KIND_MERGE, CTG
 
 
@@ -19,7 +20,7 @@ class Net(NamedTuple):
 
 
 class Netlist:
-    """Tiles are numbered as in the CTG."""
+    """One program. Its tiles are in the order of the CTG."""
 
     def __init__(self, tiles: list[LogicalTile], nets: list[Net]) -> None:
         self.tiles, self.nets = tiles, nets
@@ -30,13 +31,17 @@ class Netlist:
         self.clusters = list(clusters.values())
 
     @classmethod
-    def from_ctg(cls, ctg: CTG) -> Self:
-        nets = [
-            Net(connection.id, connection.sources[0], list(connection.targets), connection.load)
-            for connection in ctg.connections
-            if connection.kind != CONNECTION_KIND_MERGE
-        ]
-        return cls([LogicalTile.from_message(tile.id) for tile in ctg.tiles], nets)
+    def of_programs(cls, ctg: CTG) -> list[Self]:
+        """Return one for each program, whose tiles count from 0."""
+        ranges = program_ranges(ctg.tiles)
+        local = [number - own.start for own in ranges for number in own]
+        nets: list[list[Net]] = [[] for _ in ranges]
+        for each in ctg.connections:
+            if each.kind != CONNECTION_KIND_MERGE:
+                net = Net(each.id, each.sources[0], list(each.targets), each.load)
+                nets[ctg.tiles[net.source].program].append(net.renumber(local))
+        names = [LogicalTile.from_message(tile.id) for tile in ctg.tiles]
+        return [cls(names[own.start : own.stop], nets[at]) for at, own in enumerate(ranges)]
 
     def components(self) -> list[list[int]]:
         """Return the sets of tiles that no connection joins to each other, largest first."""

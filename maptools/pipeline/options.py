@@ -8,6 +8,7 @@ from maptools.core.chip import ChipSource, load_chip, load_chip_on
 from maptools.core.chip_changes import changed_parts, chip_changes
 from maptools.core.enums import DLEMethod, DREMethod, NNModelArch, enum_words
 from maptools.core.errors import OptionError
+from maptools.core.limits import MAX_BATCH, MAX_TILES
 from maptools.core.parsing import fill_message, parse_shapes, plain_value
 from maptools.support.errors import suggest
 from maptools.v1 import noc_pb2, options_pb2, quant_pb2
@@ -34,6 +35,9 @@ class CompileKeywords(TypedDict, total=False):
     random_calibration: bool | None
     replicate: bool | None
     fps: float | None
+    chips: int | str | None
+    reprogram: bool | None
+    batch: int | None
     place: DLEMethod | str | None
     route: DREMethod | str | None
     effort: str | None
@@ -67,6 +71,10 @@ def compile_settings(**keywords: Unpack[CompileKeywords]) -> CompileSettings:
     settings.chip_changes.extend(chip_changes(given.pop("set", {})))
     if isinstance(given.get("host"), str):
         given["host"] = [given["host"]]
+    if isinstance(chips := given.get("chips"), str) and chips.strip().lower() == "auto":
+        settings.options.auto_chips = bool(given.pop("chips"))
+    elif isinstance(chips, str) and not chips.isdecimal():
+        raise OptionError(f"--chips takes a number or auto, not {chips!r}", "chips")
     for name, shape in sorted(parse_shapes(shapes).items()):
         entry = {"name": name, "sizes": shape}
         fill_message(settings.options.input_shapes.add(), entry, "input_shapes")
@@ -125,12 +133,20 @@ def resolve_options(
         if layer.HasField("replicate") or layer.HasField("target_frames_per_second"):
             options.ClearField("replicate")
             options.ClearField("target_frames_per_second")
+        if layer.HasField("chips") or layer.HasField("auto_chips"):
+            options.ClearField("chips")
+            options.ClearField("auto_chips")
+        if layer.HasField("reprogram") and not layer.reprogram:
+            options.ClearField("batch")
         options.MergeFrom(layer)
     options.input_shapes.sort(key=lambda shape: shape.name)
-    for switch in ("random_calibration", "random_weights", "replicate"):
+    for switch in ("random_calibration", "random_weights", "replicate", "auto_chips", "reprogram"):
         if not getattr(options, switch):
             options.ClearField(switch)
     _check_replication(options)
+    _check_programs(options)
+    if options.chips == 1:
+        options.ClearField("chips")
     for message in (settings, options):
         for field, value in message.ListFields():
             if field.enum_type and value not in enum_words(field.enum_type):
@@ -156,3 +172,18 @@ def _check_replication(options: CompileOptions) -> None:
                 "--replicate asks for the highest rate and --fps for a given one; give one of them",
                 field,
             )
+
+
+def _check_programs(options: CompileOptions) -> None:
+    if options.HasField("chips") and (options.auto_chips or not 1 <= options.chips <= MAX_TILES):
+        raise OptionError(f"--chips takes either auto or from 1 to {MAX_TILES:,}", "chips")
+    if options.auto_chips and options.reprogram:
+        raise OptionError(
+            "--chips auto takes chips until nothing is left for --reprogram; give the number of "
+            "chips that there are, or leave reprogramming off",
+            "chips",
+        )
+    if options.HasField("batch") and not options.reprogram:
+        raise OptionError("--batch has no use without --reprogram", "batch")
+    if options.HasField("batch") and not 1 <= options.batch <= MAX_BATCH:
+        raise OptionError(f"--batch takes from 1 to {MAX_BATCH:,} frames", "batch")

@@ -11,9 +11,11 @@ from typing import NamedTuple
 from maptools.core.errors import FitError
 from maptools.core.geometry import square_side
 from maptools.core.limits import MAX_TILES
-from maptools.support.units import counted, plain
+from maptools.core.programs import is_partitioned, most_programs
+from maptools.support.units import counted, divide_up, plain
 from maptools.tiling.choices import Freedom
 from maptools.tiling.replication_planner import Plan, Planner, overload
+from maptools.v1.analysis_pb2 import Analysis
 from maptools.v1.chip_pb2 import Chip
 from maptools.v1.mapping_pb2 import Mapping
 from maptools.v1.options_pb2 import Stage
@@ -35,7 +37,7 @@ _ROUNDING = 1e-9
 
 
 class _Trial(NamedTuple):
-    """A plan, built as far as it goes. Its rate is 0 if it does not fit."""
+    """A plan, built as far as it goes. Its rate is its slowest program's, or 0 if it is no fit."""
 
     plan: Plan
     mapping: Mapping
@@ -47,46 +49,62 @@ def replicate(mapping: Mapping, build: Build, max_tiles: int) -> Mapping:
     """Return a copy with a Replication, and with the later stages that it was tried with."""
     if not mapping.device_graph.operators:
         return _with_plan(mapping, Replication())
-    planner, target = Planner(mapping), mapping.provenance.options.target_frames_per_second
+    options, planner = mapping.provenance.options, _planner(mapping)
     one_copy, budget = planner.plan(0).tiles, min(max_tiles, MAX_TILES)
-    if mapping.chip.HasField("mesh") or not target:
-        budget = min(budget, _live_tiles(mapping.chip, one_copy))
-    if one_copy > budget:
+    # Phases take turns, so each has to be that many times as fast as the whole.
+    phases = divide_up(planner.programs(0), options.chips or 1) if options.reprogram else 1
+    target = options.target_frames_per_second * phases
+    is_fixed = mapping.chip.HasField("mesh") and not options.auto_chips
+    if is_fixed or not target:
+        budget = min(budget, planner.most_programs * _live_tiles(mapping.chip, one_copy))
+    if one_copy > budget or planner.programs(0) > planner.most_programs:
         # The later stages say why even that does not fit.
         return _with_plan(mapping, Replication())
 
     planned = planner.fastest(budget)
-    limit = "" if _reaches(planned.frames_per_second, target) else _limit(planner, mapping, budget)
-    can_build_fastest = mapping.chip.HasField("mesh") or planned.tiles <= _BUILT_TO_REFUSE
+    limit = ""
+    if not _reaches(planned.frames_per_second, target):
+        limit = _limit(planner, mapping, budget, target)
+    can_build_fastest = is_fixed or planned.tiles <= _BUILT_TO_REFUSE
     if limit and not can_build_fastest:
         raise _refusal(target, "no plan gives more than", planned.frames_per_second, limit)
     search = _Search(mapping, build, planner, budget, 0 if limit else target)
     best = search.run()
     if not limit and not _reaches(best.rate, target) and can_build_fastest:
         # A refusal states what --replicate reaches, so asking for that rate has to find it too.
-        search = _Search(mapping, build, Planner(mapping), budget, 0)
+        search = _Search(mapping, build, _planner(mapping), budget, 0)
         best = search.run()
     if best.error:
         return _with_plan(mapping, Replication())
     held_back = best.rate < _REACHED * planned.frames_per_second
-    if not _reaches(best.rate, target):
+    if not _reaches(_rate(best.mapping), target / phases):
         causes = [limit, search.obstacle if held_back or not limit else ""]
+        causes += [f"{phases} phases take turns, so each must be that much faster"] * (phases > 1)
         claim = "the most that was found is" if held_back else "the most is"
-        raise _refusal(target, claim, best.rate, ". Also, ".join(filter(None, causes)))
+        reason = ". Also, ".join(filter(None, causes))
+        raise _refusal(target / phases, claim, _rate(best.mapping), reason)
     if held_back and not target:
         best.mapping.warnings.add(
             stage=Stage.STAGE_REPLICATE,
             code="below_plan",
-            message=f"replication reaches {plain(best.rate)} frames/s, which is less than was "
-            f"planned, because {search.obstacle}",
+            message=f"replication reaches {plain(_rate(best.mapping))} frames/s, which is less "
+            f"than was planned, because {search.obstacle}",
         )
     return best.mapping
 
 
+def _planner(mapping: Mapping, most_tiles: int = MAX_TILES) -> Planner:
+    planner, options = Planner(mapping, most_tiles), mapping.provenance.options
+    if not (options.auto_chips and options.target_frames_per_second):
+        planner.most_programs = most_programs(planner.programs(0), options)
+    return planner
+
+
 def planned_rate(mapping: Mapping) -> float:
-    """Return the most that replication can give on the mesh of a placed mapping."""
+    """Return the most that replication can give on the meshes of a placed mapping of one phase."""
     tiles = _live_tiles(Chip(mesh=mapping.layout.mesh, dead_tiles=mapping.chip.dead_tiles), 0)
-    return Planner(mapping, tiles).fastest(tiles).frames_per_second
+    tiles *= mapping.provenance.options.chips or len(mapping.ctg.programs) or 1
+    return _planner(mapping, min(tiles, MAX_TILES)).fastest(tiles).frames_per_second
 
 
 def warn_if_below_target(mapping: Mapping) -> None:
@@ -143,7 +161,7 @@ class _Search:
                 # Flat packs spare only buffers, which a plan without routes has not come to.
                 least = Freedom.FLAT_PACKS if trial.mapping.HasField("routing") else Freedom.STRIPS
                 planner.freedom = min(planner.freedom, Freedom(max(planner.freedom - 1, least)))
-            elif analysis.bound_frames_per_second < _REACHED * planned:
+            elif analysis.bottleneck.busy_seconds * _REACHED * planned > 1:
                 planner.note_link(trial.mapping.ctg, analysis.bottleneck)
             else:
                 aim *= planned / trial.rate
@@ -171,7 +189,10 @@ class _Search:
             rate = min(aim, planner.fastest(self._budget).frames_per_second)
             plan = planner.plan(rate)
             tiled = _with_plan(self._mapping, plan.replication)
-            self._build(tiled, Stage.STAGE_TILE)
+            try:
+                self._build(tiled, Stage.STAGE_TILE)
+            except FitError:
+                break  # its programs cannot be placed between the faults, as trying it will show
             if not (port := planner.note_ports(tiled.ctg, rate)):
                 break
             self._note(rate, port)
@@ -189,7 +210,8 @@ class _Search:
         unchecked = mapping.chip.buffers.ListFields() and not mapping.analysis.simulated
         if unchecked and plan.replication.clusters:
             error = error or FitError("a frame is too large to simulate with the chip's buffers")
-        self._trials.append(_Trial(plan, mapping, 0 if error else _rate(mapping), error))
+        rate = min(map(_own_rate, mapping.analysis.programs or [mapping.analysis]))
+        self._trials.append(_Trial(plan, mapping, 0 if error else rate, error))
         return self._trials[-1]
 
 
@@ -207,7 +229,11 @@ def _with_plan(mapping: Mapping, replication: Replication) -> Mapping:
 
 
 def _rate(mapping: Mapping) -> float:
-    return mapping.analysis.frames_per_second or mapping.analysis.bound_frames_per_second
+    return _own_rate(mapping.analysis)
+
+
+def _own_rate(analysis: Analysis) -> float:
+    return analysis.frames_per_second or analysis.bound_frames_per_second
 
 
 def _reaches(rate: float, target: float) -> bool:
@@ -221,15 +247,14 @@ def _obstacle(trial: _Trial) -> str:
     analysis, rate = trial.mapping.analysis, trial.plan.frames_per_second
     if analysis.shortfalls:
         return next(w.message for w in trial.mapping.warnings if w.code == "buffers_too_small")
-    if not _reaches(analysis.bound_frames_per_second, rate):
+    if not _reaches(1 / analysis.bottleneck.busy_seconds, rate):
         return overload(analysis.bottleneck.description, analysis.bottleneck.busy_seconds, rate)
     return "streams hold each other up on busy links"
 
 
-def _limit(planner: Planner, mapping: Mapping, budget: int) -> str:
+def _limit(planner: Planner, mapping: Mapping, budget: int, target: float) -> str:
     """Say why no plan within the budget reaches the target."""
-    chip, target = mapping.chip, mapping.provenance.options.target_frames_per_second
-    curve = planner.curve()
+    chip, curve = mapping.chip, planner.curve()
     needed = next((p.tiles for p in curve if _reaches(p.frames_per_second, target)), None)
     if needed is None and curve[-1].tiles <= budget:
         return planner.ceiling()
@@ -237,6 +262,9 @@ def _limit(planner: Planner, mapping: Mapping, budget: int) -> str:
     if needed is None:
         most = plain(curve[-1].frames_per_second)
         return f"{room}. No number of tiles gives more than {most} frames/s: {planner.ceiling()}"
+    if is_partitioned(mapping.provenance.options):
+        programs = counted(planner.programs(target), "program")
+        return f"{room}, and that rate takes at least {needed:,}, in {programs}"
     side = square_side(needed + len(chip.dead_tiles))
     remedy = f", or a mesh of {side}x{side}" if chip.HasField("mesh") else ""
     return f"{room}, and that rate takes at least {needed:,}{remedy}"

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 from maptools.core.artifact import Artifact
 from maptools.core.errors import OptionError
+from maptools.core.programs import batch_of
 from maptools.core.stage_table import (
     STAGES,
     StageRow,
@@ -33,7 +34,7 @@ def resume(stored: Artifact, settings: CompileSettings, has_samples: bool) -> Ar
     options = resolve_options(settings, provenance.options)
     if not has_samples and not options.random_calibration:
         _keep_adc_ranges(mapping, chip, settings)
-    _adopt_cell_bits(mapping, chip)
+    _adopt_for_analysis(mapping, chip, options)
     edited = [
         row
         for row in _SUPPLIABLE
@@ -83,8 +84,10 @@ def _keep_adc_ranges(mapping: Mapping, chip: Chip, settings: CompileSettings) ->
     chip.precision.ClearField("adc_range")
 
 
-def _adopt_cell_bits(mapping: Mapping, chip: Chip) -> None:
-    """Only the analysis reads that key, so its change must not ask for calibration data."""
+def _adopt_for_analysis(mapping: Mapping, chip: Chip, options: CompileOptions) -> None:
+    """The Deployment has two settings that change only figures. They need no calibration data."""
+    if mapping.deployment.programs:
+        mapping.deployment.batch = batch_of(mapping.deployment.programs, options)
     mapping.chip.precision.cell_bits = chip.precision.cell_bits
     if mapping.deployment.HasField("precision"):
         mapping.deployment.precision.cell_bits = chip.precision.cell_bits

@@ -8,6 +8,7 @@ from maptools.core import Artifact, ModelParams, load
 from maptools.core.errors import OptionError
 from maptools.core.format import FORMAT_VERSION, features_used
 from maptools.core.limits import MAX_TILES
+from maptools.core.programs import is_partitioned
 from maptools.core.stage_table import STAGES, StageRow, clear_from, has_stage, row_of
 from maptools.core.storage import is_artifact_file
 from maptools.data.calibration import store_warnings
@@ -72,6 +73,11 @@ def run_stages(
         artifact.mapping.chip.CopyFrom(resolve_chip(settings))
         artifact.mapping.provenance.options.CopyFrom(resolve_options(settings))
     mapping = artifact.mapping
+    if is_partitioned(mapping.provenance.options) and not mapping.chip.HasField("mesh"):
+        raise OptionError(
+            "--chips and --reprogram need the size of a chip; give --mesh, or a chip with a mesh",
+            "mesh",
+        )
     stages = _stages_to_run(mapping, settings.stop_after, calibration is not None)
     job = Compilation(artifact, opened, calibration, images, progress, max_tiles)
     if calibration is not None and mapping.HasField("quantization"):

@@ -7,11 +7,13 @@ from dataclasses import replace
 from maptools import analysis, deploy, noc, tiling
 from maptools.calibrate import calibrate, capture_reference, measure_signal
 from maptools.core import Artifact, DLEMethod, DREMethod
+from maptools.core.errors import FitError
 from maptools.core.stage_table import STAGES, StageRow, has_stage, row_of
 from maptools.core.timing import ChipTiming
 from maptools.noc.capacity import link_capacity
 from maptools.pipeline.compilation import Compilation
-from maptools.pipeline.replicate import replicate, warn_if_below_target
+from maptools.pipeline.partition import partitioned, with_remedies
+from maptools.pipeline.replicate import Build, replicate, warn_if_below_target
 from maptools.support.progress import Progress
 from maptools.v1.mapping_pb2 import Mapping
 from maptools.v1.options_pb2 import Effort, Stage
@@ -71,24 +73,36 @@ def _quantize(job: Compilation) -> None:
     job.artifact.params = quantized.params
 
 
-@_runs(Stage.STAGE_REPLICATE)
-def _replicate(job: Compilation) -> None:
+def _builder(job: Compilation, after: Stage.ValueType) -> Build:
+    """Return what runs the stages after this one on a trial mapping."""
+
     def build(mapping: Mapping, last: Stage.ValueType) -> None:
         trial = replace(job, artifact=Artifact(mapping, job.artifact.params))
-        rows = STAGES[row_of(Stage.STAGE_TILE).position : row_of(last).position + 1]
+        rows = STAGES[row_of(after).position + 1 : row_of(last).position + 1]
         # Calibrating changes no rate, so it waits for the plan that wins.
-        run_rows(trial, [row for row in rows if not row.needs_samples])
+        run_rows(trial, [r for r in rows if r.applies(job.options) and not r.needs_samples])
 
+    return build
+
+
+@_runs(Stage.STAGE_REPLICATE)
+def _replicate(job: Compilation) -> None:
+    build = _builder(job, Stage.STAGE_REPLICATE)
     job.mapping.CopyFrom(replicate(job.mapping, build, job.max_tiles))
+
+
+@_runs(Stage.STAGE_PARTITION)
+def _partition(job: Compilation) -> None:
+    build = _builder(job, Stage.STAGE_PARTITION)
+    job.mapping.CopyFrom(partitioned(job.mapping, build, job.max_tiles))
 
 
 @_runs(Stage.STAGE_TILE)
 def _tile(job: Compilation) -> None:
     mapping = job.mapping
+    plans = mapping.replication, mapping.partition
     mapping.ctg.CopyFrom(
-        tiling.tile(
-            mapping.device_graph, mapping.chip, job.max_tiles, job.progress, mapping.replication
-        )
+        tiling.tile(mapping.device_graph, mapping.chip, job.max_tiles, job.progress, *plans)
     )
 
 
@@ -103,7 +117,11 @@ def _search_arguments(job: Compilation) -> tuple[Effort.ValueType, int, Progress
 @_runs(Stage.STAGE_PLACE)
 def _place(job: Compilation) -> None:
     mapping, method = job.mapping, DLEMethod(job.options.place)
-    mapping.layout.CopyFrom(noc.place(mapping.ctg, mapping.chip, method, *_search_arguments(job)))
+    try:
+        layout = noc.place(mapping.ctg, mapping.chip, method, *_search_arguments(job))
+    except FitError as error:
+        raise with_remedies(error, mapping) from None
+    mapping.layout.CopyFrom(layout)
 
 
 @_runs(Stage.STAGE_ROUTE)

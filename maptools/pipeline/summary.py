@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from maptools.core.geometry import is_root
 from maptools.core.limits import MAX_TENSOR_RANK
 from maptools.core.operator_work import multiply_adds
+from maptools.core.programs import chips_and_phases
 from maptools.core.regions import Footprint
-from maptools.core.shapes import pixels
+from maptools.core.shapes import layer_images, pixels
 from maptools.v1.ctg_pb2 import CONNECTION_KIND_MERGE
 from maptools.v1.graph_pb2 import OriginGraph
 from maptools.v1.mapping_pb2 import Mapping
@@ -46,6 +47,10 @@ def summarize(mapping: Mapping) -> Summary:
         setattr(summary, name, getattr(mapping.analysis, name))
     if mapping.HasField("ctg"):
         _count_work(mapping, summary)
+        summary.chips, summary.phases = chips_and_phases(mapping.ctg.programs)
+    if mapping.analysis.HasField("system"):
+        summary.system_frames_per_second = mapping.analysis.system.frames_per_second
+        summary.system_latency_seconds = mapping.analysis.system.latency_seconds
     return summary
 
 
@@ -101,7 +106,7 @@ def _count_work(mapping: Mapping, summary: Summary) -> None:
         footprint = Footprint.of_root(root.config)
         summary.reads_per_frame = max(summary.reads_per_frame, footprint.reads)
         computed[root.id.layer] += footprint.summed.pixels * root.config.xbar_num_ochan
-    work, frame_work, images = 0.0, 0.0, _images(mapping)
+    work, frame_work, images = 0.0, 0.0, layer_images(mapping.device_graph)
     for layer, conv, weights in _model_weights(mapping):
         # The zeros that a ConvTranspose inserts are no work of the model's.
         windows = pixels(conv.output_size if pixels(conv.input_dilation) == 1 else conv.input_size)
@@ -115,15 +120,6 @@ def _count_work(mapping: Mapping, summary: Summary) -> None:
         teraoperations, joules = 2e-12 * frame_work, summary.energy_joules_per_frame
         summary.tops = teraoperations * summary.frames_per_second
         summary.tops_per_watt = teraoperations / joules if joules else 0.0
-
-
-def _images(mapping: Mapping) -> list[int]:
-    """Return the images of each layer in one frame."""
-    graph, images = mapping.device_graph, list[int]()
-    for box in (op.inputs[0] for op in graph.operators):
-        is_bridge = box.HasField("bridge")
-        images.append(graph.bridges[box.bridge].view.images if is_bridge else images[box.layer])
-    return images
 
 
 def _note_signal(signal: Signal, summary: Summary) -> None:
@@ -169,8 +165,9 @@ def _count_traffic(mapping: Mapping, summary: Summary) -> None:
     for route in mapping.routing.routes:
         if route.connection in packets:
             summary.virtual_channels = max(summary.virtual_channels, route.virtual_channel + 1)
+            program = mapping.ctg.tiles[packets[route.connection].sources[0]].program
             for edge in route.edges:
-                link = (edge.source.x, edge.source.y, edge.target.x, edge.target.y)
+                link = (program, edge.source.x, edge.source.y, edge.target.x, edge.target.y)
                 loads[link] += packets[route.connection].load
                 users[link] += 1
     summary.hop_load = sum(loads.values())

@@ -4,7 +4,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from maptools.core.bound import busiest_ties, is_tie
-from maptools.core.workload import Workload
+from maptools.core.workload import workloads
 from maptools.support.units import counted
 from maptools.v1.analysis_pb2 import ResourceUse
 from maptools.v1.mapping_pb2 import Mapping
@@ -53,7 +53,9 @@ def kind_of_part(part: ResourceUse) -> str:
 
 def find_ties(mapping: Mapping) -> Ties:
     """Complete the analysis of a mapping that has tiles."""
-    parts = [part for tied in busiest_ties(Workload(mapping, mapping.chip)) for part in tied]
+    works = workloads(mapping, mapping.chip)
+    parts = [part for work in works for tied in busiest_ties(work) for part in tied]
+    parts.sort(key=lambda part: -part.busy_seconds)
 
     def tie(first: ResourceUse, rivals: list[ResourceUse]) -> Tie:
         tied = (part for part in rivals if is_tie(part.busy_seconds, first.busy_seconds))

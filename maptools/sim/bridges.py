@@ -12,7 +12,7 @@ from maptools.sim.assembly import fills_once
 from maptools.sim.checks import Shape, require, require_size
 from maptools.sim.readings import is_readable, stream_type
 from maptools.v1.deployment_pb2 import Deployment
-from maptools.v1.graph_pb2 import Bridge, BridgeDirection, ElementOrder, ImageView
+from maptools.v1.graph_pb2 import Bridge, BridgeDirection, CutKind, ElementOrder, ImageView
 
 _ORDERS = ElementOrder.ELEMENT_ORDER_CHANNELS_FIRST, ElementOrder.ELEMENT_ORDER_CHANNELS_LAST
 
@@ -50,12 +50,16 @@ class HostBridge:
         agree = len(self._sizes) <= MAX_TENSOR_RANK and math.prod(self._sizes) == math.prod(whole)
         require(agree, label, "has a view of another size than its tensor")
 
-        quantized = deployment.HasField("precision")
+        self.has_sums = bridge.cut == CutKind.CUT_KIND_PARTIAL_SUMS
+        quantized = deployment.HasField("precision") and not self.has_sums
         require(bridge.HasField("quant") == quantized, label, "mixes floats and integers")
         self._quant = bridge.quant if quantized else None
         self._scales = np.array(bridge.quant.scales, np.float32)
         self.span = bridge.quant.min, bridge.quant.max
         self.dtype = np.dtype(stream_type(self.span) if quantized else np.float32)
+        if self.has_sums:
+            self.dtype = np.dtype(np.int32 if deployment.HasField("precision") else np.float32)
+            require(self._dtype == self.dtype, label, "carries partial sums in another type")
         if quantized:
             positive = (np.isfinite(self._scales) & (self._scales > 0)).all()
             counts = 1, self.shape.channels
@@ -68,9 +72,9 @@ class HostBridge:
             fits = tensor.size == math.prod(self._sizes) and tensor.dtype.kind in "biuf"
             require(fits, self.label, f"finds {self.tensor!r} in another shape or type")
         images = as_images(self.view, np.stack([tensor.reshape(-1) for tensor in frames]))
-        values = np.ascontiguousarray(images[..., self.channels], np.float32)
         if self._quant is None:
-            return values
+            return np.ascontiguousarray(images[..., self.channels], self.dtype)
+        values = np.ascontiguousarray(images[..., self.channels], np.float32)
         if np.isnan(values).any():
             raise DataError(f"these inputs make {self.tensor!r} NaN, which no integer stands for")
         levels: Array = np.clip(np.rint(values / self._scales), *self.span)

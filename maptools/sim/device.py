@@ -13,13 +13,13 @@ from maptools.core.tensors import Array
 from maptools.core.tile_inputs import parts_of
 from maptools.sim.assembly import Input, fills_once
 from maptools.sim.bridges import HostBridge, check_bridges
-from maptools.sim.checks import Shape, require
+from maptools.sim.checks import Shape, damage, require
 from maptools.sim.crossbar import Crossbar
 from maptools.sim.footprints import checked_footprint
 from maptools.sim.integer_steps import IntegerSteps
 from maptools.sim.observer import Observer
 from maptools.sim.readings import fits_reading, is_unsigned
-from maptools.sim.steps import Steps, steps_present
+from maptools.sim.steps import PassedSums, Steps, steps_present
 from maptools.sim.wiring import Stream, Wiring
 from maptools.v1.chip_pb2 import Precision
 from maptools.v1.deployment_pb2 import DeployedTile, Deployment, TileInput
@@ -34,17 +34,23 @@ class Cluster:
     """Tiles whose partial sums merge. The first is the root."""
 
     def __init__(
-        self, tiles: list[tuple[Crossbar, list[Input]]], gather: Input | None, steps: Steps
+        self,
+        tiles: list[tuple[Crossbar, list[Input]]],
+        gather: Input | None,
+        steps: Steps | PassedSums,
     ) -> None:
         self.tiles, self.gather, self.steps = tiles, gather, steps
         self.root, self.sent = tiles[0][0].tile, tiles[0][0].footprint.sent
+        # The partial sums that an earlier piece of a cut cluster hands on.
+        has_earlier = self.root.HasField("sums_input")
+        self.earlier = [Stream("bridge", self.root.sums_input)] if has_earlier else []
 
     def inputs(self) -> list[Input]:
         casts = [given for _, inputs in self.tiles for given in inputs]
         return [*casts, self.gather] if self.gather else casts
 
     def sources(self) -> list[Stream]:
-        return [stream for given in self.inputs() for stream, _, _ in given.parts]
+        return [stream for given in self.inputs() for stream, _, _ in given.parts] + self.earlier
 
     def run(self, streams: dict[Stream, Array], observer: Observer) -> Array:
         merged = None
@@ -54,9 +60,12 @@ class Cluster:
             observer.on_sums(crossbar, casts, sums)
             merged = sums if merged is None else np.add(merged, sums, out=merged)
         assert merged is not None
+        for stream in self.earlier:
+            merged += streams[stream]
         gather = self.gather.values(streams) if self.gather else None
         output = self.steps.apply(merged, gather)
-        observer.on_output(self.root, gather, output)
+        if not self.root.HasField("sums_output"):
+            observer.on_output(self.root, gather, output)
         return output
 
 
@@ -69,8 +78,11 @@ class Segment:
         self.outputs = {bridge.id: bridge for bridge in bridges if bridge.to_host}
         self.clusters: dict[Stream, Cluster] = {}
         # Of the whole picture that a stream belongs to.
-        self._shapes = {Stream("bridge", bridge.id): bridge.shape for bridge in self.inputs}
-        self._spans = {Stream("bridge", bridge.id): bridge.span for bridge in self.inputs}
+        streams = {Stream("bridge", one.id): one for one in self.inputs if not one.has_sums}
+        self._shapes = {name: bridge.shape for name, bridge in streams.items()}
+        self._spans = {name: bridge.span for name, bridge in streams.items()}
+        # Those of partial sums that no root has taken yet.
+        self._sums = {bridge.id: bridge for bridge in bridges if bridge.has_sums}
         self._last_reader: dict[Stream, Stream] = {}
         self._tapped: dict[int, list[tuple[range, ...]]] = defaultdict(list)
 
@@ -106,13 +118,20 @@ class Segment:
 
     def add(self, name: Stream, cluster: Cluster) -> None:
         self.clusters[name] = cluster
+        self._last_reader.update(dict.fromkeys(cluster.sources(), name))
+        root, sums = cluster.root, cluster.tiles[0][0].shape
+        for stream in cluster.earlier:
+            self._take_sums(stream.number, False, root, sums)
+        if root.HasField("sums_output"):
+            self._take_sums(root.sums_output, True, root, sums)
+            self._tapped[root.sums_output].append(tuple(map(range, sums[1:])))
+            return
         images, _, _, channels = cluster.steps.shape
         self._shapes[name] = shape = Shape(images, *output_size(cluster.root.config.op), channels)
         self._spans[name] = span = cluster.steps.span
-        self._last_reader.update(dict.fromkeys(cluster.sources(), name))
         for tap in cluster.root.bridge_taps:
             bridge, columns = self.outputs.get(tap.bridge), tap.columns
-            fits = bridge and bridge.shape[:3] == shape[:3]
+            fits = bridge and not bridge.has_sums and bridge.shape[:3] == shape[:3]
             fault = f"does not fit bridge {tap.bridge}"
             require(fits and columns.first < columns.end <= shape.channels, cluster.root, fault)
             if precision := self._precision:
@@ -121,7 +140,14 @@ class Segment:
             end = tap.offset + columns.end - columns.first
             self._tapped[tap.bridge].append((*cluster.sent, range(tap.offset, end)))
 
+    def _take_sums(self, number: int, to_host: bool, root: DeployedTile, shape: Shape) -> None:
+        bridge = self._sums.pop(number, None)
+        fits = bridge and bridge.to_host == to_host and bridge.shape == shape
+        require(fits, root, f"has partial sums that do not fit bridge {number}")
+
     def check_outputs(self) -> None:
+        for bridge in self._sums.values():
+            raise damage(bridge.label, "carries partial sums that no root gives or takes")
         for bridge in self.outputs.values():
             whole = fills_once(self._tapped[bridge.id], list(map(range, bridge.shape[1:])))
             require(whole, bridge.label, "does not get each of its channels from one tile")
@@ -139,6 +165,8 @@ class Segment:
             for read in cluster.sources():
                 if self._last_reader[read] == name:
                     streams.pop(read, None)
+            if cluster.root.HasField("sums_output"):
+                outputs[cluster.root.sums_output] = output
             for tap in cluster.root.bridge_taps:
                 shape, dtype = self.outputs[tap.bridge].shape, self.outputs[tap.bridge].dtype
                 if tap.bridge not in outputs:
@@ -207,6 +235,7 @@ class Device:
         for crossbar, _ in members[1:]:
             tile = crossbar.tile
             plain = len(steps_present(tile)) == 1 and not (tile.output_channels or tile.bridge_taps)
+            plain &= not (tile.HasField("sums_input") or tile.HasField("sums_output"))
             require(plain, tile, "does a root's work, but sends its partial sums on")
             alike = crossbar.shape == root.shape and tile.segment == root.tile.segment
             require(alike, tile, "has partial sums that do not fit those of its root")
@@ -215,5 +244,7 @@ class Device:
             size = root.tile.config.op.conv.output_size
             gather = input_of(root.tile, root.tile.gather_input, size, root.footprint.summed)
         shape = segment.shape_of(gather) if gather else None
+        if root.tile.HasField("sums_output"):
+            return Cluster(members, gather, PassedSums(root))
         steps = (IntegerSteps if root.quantized else Steps)(root, shape, self._params)
         return Cluster(members, gather, steps)

@@ -34,7 +34,7 @@ class Simulator:
         artifact = as_artifact(artifact)
         analog, seconds = analog or age is not None, 0 if age is None else age_seconds(age)
         self._engine = Engine(artifact, analog, seconds)
-        issue(age_warnings(artifact.mapping.chip, seconds))
+        issue(age_warnings(artifact.mapping, seconds))
         self._deployment = self._engine.deployment
         self._artifact = artifact
         self._analog = analog

@@ -7,7 +7,14 @@ from maptools.core.enums import enum_words
 from maptools.core.params import ModelParams
 from maptools.core.shapes import resize_scales
 from maptools.core.tensors import Array
-from maptools.sim.checks import FLOAT_TYPES, Shape, require, require_param, require_size
+from maptools.sim.checks import (
+    FLOAT_TYPES,
+    Shape,
+    require,
+    require_param,
+    require_size,
+    signed_range,
+)
 from maptools.sim.crossbar import Crossbar
 from maptools.sim.pooling import Pool
 from maptools.v1.deployment_pb2 import DeployedTile
@@ -30,6 +37,21 @@ def steps_present(tile: DeployedTile) -> list[int]:
     steps: list[int] = [step for step, there in present.items() if there]
     require(op.steps == steps, tile, "lists other steps than it has settings for")
     return steps
+
+
+class PassedSums:
+    """In place of the steps, where a root hands its sums to the next piece of its cluster."""
+
+    span = 0, 0
+
+    def __init__(self, root: Crossbar) -> None:
+        tile, self.shape = root.tile, root.shape
+        has_work = len(steps_present(tile)) > 1 or tile.output_channels or tile.bridge_taps
+        require(not has_work, tile, "does a root's work, but sends its partial sums on")
+        self._range = signed_range(root.precision.accumulator_bits) if root.quantized else None
+
+    def apply(self, sums: Array, gather: Array | None) -> Array:
+        return np.clip(sums, *self._range).astype(np.int32) if self._range else sums
 
 
 class Steps:

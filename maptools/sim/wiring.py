@@ -7,10 +7,21 @@ from maptools.core.regions import Rect
 from maptools.core.shapes import output_size
 from maptools.core.tile_inputs import Part
 from maptools.sim.checks import damage, require
-from maptools.v1.deployment_pb2 import DeployedTile, Deployment, MergeRoute
+from maptools.v1.deployment_pb2 import DeployedTile, Deployment, MergeRoute, Router
 from maptools.v1.geometry_pb2 import Port
 
-Position = tuple[int, int]
+
+class Position(NamedTuple):
+    program: int
+    x: int
+    y: int
+
+    @classmethod
+    def of(cls, part: DeployedTile | Router) -> "Position":
+        return cls(part.program, part.position.x, part.position.y)
+
+    def __str__(self) -> str:
+        return f"({self.x}, {self.y})" + f" in program {self.program}" * bool(self.program)
 
 
 class Stream(NamedTuple):
@@ -26,7 +37,7 @@ class Wiring:
     def __init__(self, deployment: Deployment) -> None:
         self._mesh = deployment.mesh.width, deployment.mesh.height
         self._tiles = list(deployment.tiles)
-        self._positions = [(tile.position.x, tile.position.y) for tile in self._tiles]
+        self._positions = list(map(Position.of, self._tiles))
         self._tile_at = {at: index for index, at in enumerate(self._positions)}
         for index, at in enumerate(self._positions):
             require(self._on_mesh(at), self._tiles[index], "is outside the mesh")
@@ -48,7 +59,7 @@ class Wiring:
         if part.kind == "bridge":
             return Stream("bridge", part.number)
         require(part.kind, tile, "has an input without a source")
-        delivered = self._delivered.get(((tile.position.x, tile.position.y), part.number))
+        delivered = self._delivered.get((Position.of(tile), part.number))
         if delivered is None:
             raise damage(tile, f"receives nothing on virtual channel {part.number}")
         root, pixels = delivered
@@ -56,11 +67,11 @@ class Wiring:
         return Stream("root", root)
 
     def _on_mesh(self, at: Position) -> bool:
-        return 0 <= at[0] < self._mesh[0] and 0 <= at[1] < self._mesh[1]
+        return 0 <= at.x < self._mesh[0] and 0 <= at.y < self._mesh[1]
 
     def _read_routers(self, deployment: Deployment) -> None:
         for router in deployment.routers:
-            at = router.position.x, router.position.y
+            at = Position.of(router)
             for row in router.packet_table:
                 key = at, row.input, row.virtual_channel
                 require(key not in self._rows, _router(at), "has two rows for one input")
@@ -72,7 +83,7 @@ class Wiring:
 
     def _neighbour(self, at: Position, port: Port.ValueType) -> Position:
         require(port in PORT_STEP, _router(at), "names an unknown port")
-        there = at[0] + PORT_STEP[port][0], at[1] + PORT_STEP[port][1]
+        there = Position(at.program, at.x + PORT_STEP[port][0], at.y + PORT_STEP[port][1])
         require(self._on_mesh(there), _router(at), "names a port at the edge of the mesh")
         return there
 

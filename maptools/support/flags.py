@@ -7,7 +7,7 @@ import shlex
 _KEYWORDS = (
     *("calibration", "effort", "fc", "mesh", "place", "quantize", "route", "scheduler", "set"),
     *("against", "classes", "fps", "host", "random-weights", "replicate", "streams-per-tile"),
-    *("calibration-method", "start-at", "xbar"),
+    *("calibration-method", "start-at", "xbar", "chips", "reprogram", "batch"),
 )
 _ARGUMENTS = {flag: flag.replace("-", "_") for flag in _KEYWORDS} | {
     "input-shape": "input_shapes",
@@ -20,7 +20,7 @@ _ARGUMENTS = {flag: flag.replace("-", "_") for flag in _KEYWORDS} | {
 _START = r"(?<![^\s(`])--"
 _VALUE = (
     r"BITS|DATA|MODEL\.onnx|NAMES\.txt|X\.npz|\d+x\d+|\d+"
-    r"|anneal|device|high|mse|negotiated|random|replicate"
+    r"|anneal|auto|device|high|mse|negotiated|random|replicate"
 )
 _FLAG = re.compile(rf"{_START}({'|'.join(_ARGUMENTS)})(?![\w-])(?: ({_VALUE})\b)?")
 _SHAPE = re.compile(r"""--input-shape[ =]((?:'[^']*'|"'")*'[^']*=[\dx]*'|[\w@%+=:,./-]*=[\dx]*)""")

@@ -38,6 +38,8 @@ class Demand(NamedTuple):
     packs: Sequence[Pack]
     # The time for which its busiest port or link would work on a frame. Copies share it.
     wire_seconds: float
+    # That its copies may have together. One copy without a pack is allowed in any case.
+    most_tiles: int
 
 
 # In the order of preference. `down` and `across` are the most packs that one copy has.
@@ -69,12 +71,13 @@ def best_choices(
         choices["tiles"] = bands * strips * pack.tiles
         reading = demand.images * down * across * pack.seconds
         choices["seconds"] = np.maximum(reading, demand.wire_seconds / (bands * strips))
-        listed.append(_undominated(choices.ravel()))
+        is_plain = choices["pack_pixels"] * bands * strips == 1
+        listed.append(_undominated(choices[is_plain | (choices["tiles"] <= demand.most_tiles)]))
     return _undominated(np.concatenate(listed))
 
 
 def _undominated(choices: NDArray[Any]) -> NDArray[Any]:
     ordered = choices[np.lexsort([choices[name] for name in reversed(CHOICE.names or ())])]
-    fastest_before = np.minimum.accumulate(np.append(np.inf, ordered["seconds"][:-1]))
+    fastest_before = np.minimum.accumulate(np.append(np.inf, ordered["seconds"]))[:-1]
     kept: NDArray[Any] = ordered[ordered["seconds"] < fastest_before]
     return kept

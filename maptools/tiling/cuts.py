@@ -86,6 +86,11 @@ def cut_blocks(
     return blocks[::-1]
 
 
+def tiles_of_one_copy(inputs: Sequence[Slice], positions: int, rows: int, streams: int) -> int:
+    blocks = cut_blocks(inputs, positions, rows, streams)
+    return sum(tiles_needed(block, positions, rows) for block in blocks)
+
+
 def cut_rows(
     block: Sequence[Slice], positions: int, rows: int
 ) -> Iterator[tuple[list[InputRun], list[Source]]]:

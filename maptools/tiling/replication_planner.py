@@ -6,6 +6,7 @@ What a port carries depends on the neighbours' cuts too, so ports start at their
 """
 
 import math
+from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import cache, partial
@@ -16,6 +17,7 @@ from numpy.typing import NDArray
 
 from maptools.core.geometry import LogicalTile, is_root
 from maptools.core.limits import MAX_PACK_PIXELS, MAX_TILES
+from maptools.core.programs import is_partitioned, latest_ends, room_of
 from maptools.core.regions import Axis, conv_axes, pool_axes
 from maptools.core.shapes import dilated, pixels
 from maptools.core.timing import ChipTiming
@@ -23,7 +25,7 @@ from maptools.support.units import counted, with_prefix
 from maptools.tiling.bands import Bands
 from maptools.tiling.choices import Demand, Freedom, Pack, best_choices
 from maptools.tiling.clusters import Cluster, Clusters
-from maptools.tiling.cuts import Slice, cut_blocks, tiles_needed
+from maptools.tiling.cuts import tiles_of_one_copy
 from maptools.v1.analysis_pb2 import ResourceUse
 from maptools.v1.ctg_pb2 import CONNECTION_KIND_MERGE, CTG
 from maptools.v1.geometry_pb2 import ChannelRange, Extent
@@ -61,9 +63,13 @@ class Planner:
         self._device, self._chip = mapping.device_graph, mapping.chip
         self.timing = ChipTiming(mapping.chip, mapping.quantization)
         self.freedom = Freedom.GRIDS
+        # With several programs, all copies of a cluster are in one.
+        self._room = room_of(self._chip) if is_partitioned(mapping.provenance.options) else None
+        # How many of those there may be.
+        self.most_programs = MAX_TILES
         self._bands = cache(partial(Bands, most=most_tiles))
         self._best = cache(partial(best_choices, bands_of=self._bands))
-        self._tiles = cache(self._tiles_of_one_copy)
+        self._tiles = cache(tiles_of_one_copy)
         self._clusters = Clusters(self._device, self._chip.crossbar.cols, MAX_TILES).all
         self._demands: dict[ClusterName, Demand] = {}
         for cluster in self._clusters:
@@ -88,7 +94,19 @@ class Planner:
     def fastest(self, tiles: int) -> Point:
         """Return the highest rate within these tiles, or else that of the fewest there can be."""
         first, *others = self.curve()
-        return [first, *(point for point in others if point.tiles <= tiles)][-1]
+        points = [first, *(point for point in others if point.tiles <= tiles)]
+        too_fast = bisect_right(
+            points, self.most_programs, 1, key=lambda point: self.programs(point.frames_per_second)
+        )
+        return points[too_fast - 1]
+
+    def programs(self, frames_per_second: float) -> int:
+        """Return the fewest that hold the plan for a rate."""
+        if not self._room or not self._room.tiles:
+            return 1
+        seconds = 1 / frames_per_second if frames_per_second else math.inf
+        sizes = [int(_cheapest(self._choices(d), seconds)["tiles"]) for d in self._demands.values()]
+        return len(latest_ends(sizes, self._room.for_clusters(sizes)))
 
     def plan(self, frames_per_second: float) -> Plan:
         """Return the plan with the fewest tiles for a rate that is not above the curve."""
@@ -121,6 +139,8 @@ class Planner:
         demand, name = self._demands[_name(cluster)], cluster.layer.name
         if demand.wire_seconds / (choice["bands"] * choice["strips"]) >= choice["seconds"]:
             return f"the ports and links of layer {name!r} are full"
+        if self._best(demand._replace(most_tiles=MAX_TILES), self.freedom)[-1] != choice:
+            return f"the copies of a cluster of layer {name!r} must all be on one chip"
         reads = int(choice["down"] * choice["across"])
         whole = "a window of its Pool" if cluster.layer.config.HasField("pool") else "a pixel"
         return (
@@ -176,7 +196,11 @@ class Planner:
         else:
             images = self._demands[_name(self._clusters[source.number])].images
         self._demands[_name(cluster)] = Demand(
-            pool_axes(op), images, tuple(self._packs(cluster)), 0
+            pool_axes(op),
+            images,
+            tuple(self._packs(cluster)),
+            0,
+            self._room.cluster if self._room else MAX_TILES,
         )
         # Whatever the cuts, the pixels that its windows meet pass its port and their sender's.
         summed = math.prod(map(_least_read, pool_axes(op)))
@@ -193,6 +217,7 @@ class Planner:
         return self.timing.packet_seconds(channels * self.timing.activation_bits)
 
     def _packs(self, cluster: Cluster) -> Iterator[Pack]:
+        hardware = self._chip.crossbar.rows, self._chip.streams_per_tile
         most = min(self._chip.crossbar.cols // cluster.width, MAX_PACK_PIXELS)
         down, across = (
             [axis.tap_count(pack) for pack in range(1, min(most, axis.outputs) + 1)]
@@ -200,16 +225,11 @@ class Planner:
         )
         for height, rows in enumerate(down, 1):
             for width, columns in enumerate(across[: most // height], 1):
-                tiles = self._tiles(cluster.inputs, rows * columns)
+                tiles = self._tiles(cluster.inputs, rows * columns, *hardware)
                 used = height * width * cluster.width
                 merging = self.timing.packet_seconds(used * self.timing.accumulator_bits)
                 seconds = max(self.timing.read_seconds(used), merging if tiles > 1 else 0)
                 yield Pack(height, width, tiles, seconds)
-
-    def _tiles_of_one_copy(self, inputs: tuple[Slice, ...], positions: int) -> int:
-        rows = self._chip.crossbar.rows
-        blocks = cut_blocks(inputs, positions, rows, self._chip.streams_per_tile)
-        return sum(tiles_needed(block, positions, rows) for block in blocks)
 
 
 def overload(resource: str, busy_seconds: float, frames_per_second: float) -> str:

@@ -1,4 +1,4 @@
-"""Building the CTG from a DeviceGraph, and from a plan of copies and packs."""
+"""Building the CTG from a DeviceGraph, and from plans of copies, packs and programs."""
 
 from bisect import bisect_right
 from collections import defaultdict
@@ -16,13 +16,15 @@ from maptools.core.shapes import output_size, pooled_size, sides
 from maptools.core.stage_arguments import as_chip, as_message, as_whole_number
 from maptools.support.progress import Progress, silent
 from maptools.tiling.clusters import Cluster, Clusters
-from maptools.tiling.cuts import Slice, Source, cut_blocks, cut_rows, tiles_needed
+from maptools.tiling.cuts import Source, cut_blocks, cut_rows, tiles_needed
+from maptools.tiling.segments import Piece, Segments
 from maptools.v1 import ctg_pb2
 from maptools.v1.chip_pb2 import Chip
 from maptools.v1.ctg_pb2 import CTG, SourcePart, StreamSource
 from maptools.v1.geometry_pb2 import ChannelRange, Extent, LogicalTile
 from maptools.v1.graph_pb2 import Box, DeviceGraph, DeviceOperator
 from maptools.v1.operator_pb2 import TILE_STEP_CONV, OperatorConfig
+from maptools.v1.partition_pb2 import Partition
 from maptools.v1.replication_pb2 import ClusterPlan, Replication
 from maptools.v1.tile_pb2 import InputRun, OutputChannelConfig, TileConfig
 
@@ -36,13 +38,15 @@ def tile(
     max_tiles: int = MAX_TILES,
     progress: Progress = silent,
     replication: Replication | None = None,
+    partition: Partition | None = None,
 ) -> CTG:
     """Cut every layer for `chip`. More than `max_tiles` are refused before they are built."""
     device, chip = as_message(device, DeviceGraph, "device"), as_chip(chip, LARGEST_MESH)
     max_tiles = as_whole_number(max_tiles, MAX_TILES, "max_tiles")
     plan = Replication() if replication is None else replication
     plan = as_message(plan, Replication, "replication")
-    tiler = _Tiler(device, chip, min(max_tiles, MAX_TILES), plan)
+    cuts = as_message(Partition() if partition is None else partition, Partition, "partition")
+    tiler = _Tiler(device, chip, min(max_tiles, MAX_TILES), plan, cuts)
     layers = groupby(tiler.clusters.all, lambda cluster: cluster.layer.id)
     for done, (_, clusters) in enumerate(layers, 1):
         tiler.add_layer(list(clusters))
@@ -66,10 +70,12 @@ class _Copy(NamedTuple):
 
 
 class _Copies:
-    """The copies of a cluster, in raster order."""
+    """The copies of a cluster, in raster order. Of one that is cut, this has the last piece."""
 
-    def __init__(self, op: OperatorConfig, copies: list[_Copy]) -> None:
-        self.all, self.picture = copies, Rect.whole(output_size(op))
+    def __init__(self, op: OperatorConfig, copies: list[_Copy], segment: int) -> None:
+        self.all, self.picture, self.segment = copies, Rect.whole(output_size(op)), segment
+        # The bridge that takes their output to later programs, once one of those reads it.
+        self.cut: int | None = None
         self._tops = sorted({copy.footprint.sent.rows.start for copy in copies})
         self._lefts = sorted({copy.footprint.sent.columns.start for copy in copies})
 
@@ -81,19 +87,35 @@ class _Copies:
         return (self.all[band * len(self._lefts) + strip] for band in bands for strip in strips)
 
 
+class _Rows(NamedTuple):
+    """What one tile of a cluster reads."""
+
+    block: int
+    box: int
+    runs: list[InputRun]
+    sources: list[Source]
+
+
 # A tile, and the part of its input that is still to be given a connection.
 _Reader = tuple[int, StreamSource | SourcePart]
 
 
 class _Tiler:
     def __init__(
-        self, device: DeviceGraph, chip: Chip, max_tiles: int, replication: Replication
+        self,
+        device: DeviceGraph,
+        chip: Chip,
+        max_tiles: int,
+        replication: Replication,
+        partition: Partition,
     ) -> None:
         self.device, self.chip, self.max_tiles = device, chip, max_tiles
         self.clusters = Clusters(device, chip.crossbar.cols, max_tiles)
         # Those that are still to be used.
         self.plans = {(p.layer, p.channels.first, p.channels.end): p for p in replication.clusters}
-        self.ctg = CTG()
+        self.ctg, self.segments = CTG(), Segments(device, partition)
+        # Every cluster of the CTG, with its channels and its layer's picture.
+        self.made: list[tuple[_Copy, int, Rect]] = []
         # In the order of `clusters.all`.
         self.copies: list[_Copies] = []
         # By kind and root, and then by the pixels that they get.
@@ -121,20 +143,40 @@ class _Tiler:
                 )
         numbers = count()
         for cluster, plan, blocks, positions in work:
-            rows = [list(cut_rows(block, positions, crossbar.rows)) for block in blocks]
-            made = []
-            for region in _regions(layer.config, plan):
-                footprint = Footprint.of_region(layer.config, region, sides(plan.pack))
-                made.append(self.add_copy(cluster, next(numbers), footprint, blocks, rows))
-            self.copies.append(_Copies(layer.config, made))
+            rows = [
+                _Rows(number, block[0].box, runs, sources)
+                for number, block in enumerate(blocks)
+                for runs, sources in cut_rows(block, positions, crossbar.rows)
+            ]
+            self.add_cluster(cluster, plan, rows, numbers)
+
+    def add_cluster(
+        self, cluster: Cluster, plan: ClusterPlan, rows: Sequence[_Rows], numbers: Iterator[int]
+    ) -> None:
+        op, tiles, sums = cluster.layer.config, self.ctg.tiles, None
+        footprints = [Footprint.of_region(op, one, sides(plan.pack)) for one in _regions(op, plan)]
+        for piece in self.segments.pieces(cluster, len(rows), plan is _ONE_COPY):
+            own = rows[piece.tiles.start : piece.tiles.stop]
+            made = [self.add_copy(cluster, next(numbers), one, own, piece) for one in footprints]
+            if sums is not None:
+                tiles[made[0].tiles[0]].sums_input = self.segments.from_cut(sums, piece.segment)
+            if piece.tiles.stop < len(rows):
+                tiles[made[0].tiles[0]].sums_output = sums = self.segments.cut_sums(cluster, piece)
+        for copy in made:
+            root = tiles[number := copy.tiles[0]]
+            _make_root(root.config, cluster.layer)
+            if addend := cluster.addend:
+                root.config.gather_offset = addend.offset
+                self.read(_GATHER, addend.source, copy.footprint.summed, number, root.gather_input)
+        self.copies.append(_Copies(op, made, piece.segment))
 
     def add_copy(
         self,
         cluster: Cluster,
         number: int,
         footprint: Footprint,
-        blocks: Sequence[Sequence[Slice]],
-        rows: Sequence[Sequence[tuple[list[InputRun], list[Source]]]],
+        rows: Sequence[_Rows],
+        piece: Piece,
     ) -> _Copy:
         layer, tiles, root = cluster.layer, self.ctg.tiles, len(self.ctg.tiles)
         shared = TileConfig(
@@ -146,49 +188,63 @@ class _Tiler:
             shared.region.CopyFrom(footprint.region.to_message())
         if footprint.pack_pixels > 1:
             shared.pack.height, shared.pack.width = footprint.pack
-        for block, members in enumerate(rows):
-            for index, (runs, sources) in enumerate(members):
+        for block, (_, members) in enumerate(groupby(rows, lambda tile: tile.block)):
+            for index, (_, box, runs, sources) in enumerate(members):
                 name = LogicalTile(layer=layer.id, cluster=number, block=block, index=index)
-                added = tiles.add(id=name, config=shared, segment=layer.segment)
+                added = tiles.add(
+                    id=name, config=shared, segment=piece.segment, program=piece.program
+                )
                 first = min(run.channels.first for run in runs)
                 added.config.xbar_num_ichan = max(run.channels.end for run in runs) - first
-                added.config.box_idx = blocks[block][0].box
+                added.config.box_idx = box
                 added.config.xbar_icfg.runs.extend(runs)
                 for source in sources:
                     self.read(
                         _CAST, source, footprint.read, len(tiles) - 1, added.cast_inputs.add()
                     )
-        _make_root(tiles[root].config, layer)
-        if addend := cluster.addend:
-            tiles[root].config.gather_offset = addend.offset
-            self.read(_GATHER, addend.source, footprint.summed, root, tiles[root].gather_input)
-        return _Copy(range(root, len(tiles)), footprint)
+        copy = _Copy(range(root, len(tiles)), footprint)
+        self.made.append((copy, cluster.width, Rect.whole(output_size(layer.config))))
+        return copy
 
     def read(
         self, kind: int, source: Source, pixels: Rect, reader: int, stream: StreamSource
     ) -> None:
         """Make `stream` bring these pixels of the source."""
+        segments, segment = self.segments, self.ctg.tiles[reader].segment
         if source.is_bridge:
             picture = Rect.whole(sides(self.device.bridges[source.number].view.shape))
-            _add_part(stream, pixels, picture).bridge = source.number
+            _add_part(stream, pixels, picture).bridge = segments.from_host(source.number, segment)
             return
         copies = self.copies[source.number]
+        if copies.segment != segment:
+            if copies.cut is None:
+                cluster = self.clusters.all[source.number]
+                copies.cut = segments.cut_stream(cluster, copies.segment)
+                self.tap(copies, copies.cut, ChannelRange(end=cluster.width), 0)
+            _add_part(stream, pixels, copies.picture).bridge = segments.from_cut(
+                copies.cut, segment
+            )
+            return
         for copy in copies.sending(pixels):
             piece = pixels & copy.footprint.sent
             readers = self.readers[kind, copy.tiles[0]].setdefault(piece, [])
             readers.append((reader, _add_part(stream, piece, copies.picture)))
 
-    def add_taps(self, bridge: int, box: Box) -> None:
-        for part in self.clusters.slices([box]):
+    def add_taps(self, origin: int, box: Box) -> None:
+        parts = [(self.copies[p.source.number].segment, p) for p in self.clusters.slices([box])]
+        for bridge, offset, part in self.segments.to_host(origin, parts):
             columns = ChannelRange(first=part.offset, end=part.offset + part.end - part.first)
-            for copy in self.copies[part.source.number].all:
-                root = self.ctg.tiles[copy.tiles[0]]
-                root.bridge_taps.add(bridge=bridge, columns=columns, offset=part.first)
+            self.tap(self.copies[part.source.number], bridge, columns, offset)
+
+    def tap(self, copies: _Copies, bridge: int, columns: ChannelRange, offset: int) -> None:
+        for copy in copies.all:
+            root = self.ctg.tiles[copy.tiles[0]]
+            root.bridge_taps.add(bridge=bridge, columns=columns, offset=offset)
 
     def connect(self) -> CTG:
-        for cluster, copies in zip(self.clusters.all, self.copies, strict=True):
-            for copy in copies.all:
-                self.connect_copy(copy, cluster.width, copies.picture)
+        for made in self.made:
+            self.connect_copy(*made)
+        self.segments.finish(self.ctg)
         return self.ctg
 
     def connect_copy(self, copy: _Copy, channels: int, picture: Rect) -> None:

@@ -36,7 +36,7 @@ class _StageEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Stage.ValueType
     STAGE_REPLICATE: _Stage.ValueType  # 10
     """Only with CompileOptions.replicate or target_frames_per_second."""
     STAGE_PARTITION: _Stage.ValueType  # 11
-    """Only with CompileOptions.chips or reprogram."""
+    """Only with CompileOptions.auto_chips, reprogram, or `chips` above 1."""
     STAGE_TILE: _Stage.ValueType  # 4
     STAGE_PLACE: _Stage.ValueType  # 5
     STAGE_ROUTE: _Stage.ValueType  # 6
@@ -58,7 +58,7 @@ STAGE_QUANTIZE: Stage.ValueType  # 3
 STAGE_REPLICATE: Stage.ValueType  # 10
 """Only with CompileOptions.replicate or target_frames_per_second."""
 STAGE_PARTITION: Stage.ValueType  # 11
-"""Only with CompileOptions.chips or reprogram."""
+"""Only with CompileOptions.auto_chips, reprogram, or `chips` above 1."""
 STAGE_TILE: Stage.ValueType  # 4
 STAGE_PLACE: Stage.ValueType  # 5
 STAGE_ROUTE: Stage.ValueType  # 6
@@ -179,6 +179,7 @@ class CompileOptions(_message.Message):
     HOST_PATTERNS_FIELD_NUMBER: _builtins.int
     RANDOM_WEIGHTS_FIELD_NUMBER: _builtins.int
     CHIPS_FIELD_NUMBER: _builtins.int
+    AUTO_CHIPS_FIELD_NUMBER: _builtins.int
     REPROGRAM_FIELD_NUMBER: _builtins.int
     BATCH_FIELD_NUMBER: _builtins.int
     fc: Global___FcTarget.ValueType
@@ -212,13 +213,14 @@ class CompileOptions(_message.Message):
     nothing, and it has the warning "random_weights".
     """
     chips: _builtins.int
-    """The most chips that run side by side, or 0 for as many as the model or its target rate needs.
-    Absent means 1. More than one needs a chip with a mesh.
+    """The most chips that run side by side. Absent means 1. This and the next two need a chip with a
+    mesh. A request gives this or a true `auto_chips`, not both; giving either field replaces what
+    an artifact stored for the two.
     """
+    auto_chips: _builtins.bool
+    """As many chips as the model, or its target rate, needs. Not with `reprogram`."""
     reprogram: _builtins.bool
-    """Programs that do not fit those chips at once take turns on them. It needs a chip with a mesh,
-    and `chips` may not be 0.
-    """
+    """Programs that do not fit the chips at once take turns on them."""
     batch: _builtins.int
     """Only with reprogram: the frames that pass through a phase before the next. Default 1."""
     @_builtins.property
@@ -250,15 +252,18 @@ class CompileOptions(_message.Message):
         host_patterns: _abc.Iterable[_builtins.str] | None = ...,
         random_weights: _builtins.bool | None = ...,
         chips: _builtins.int | None = ...,
+        auto_chips: _builtins.bool | None = ...,
         reprogram: _builtins.bool | None = ...,
         batch: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_arch", b"_arch", "_batch", b"_batch", "_calibration_method", b"_calibration_method", "_chips", b"_chips", "_effort", b"_effort", "_fc", b"_fc", "_place", b"_place", "_quantize_bits", b"_quantize_bits", "_random_calibration", b"_random_calibration", "_random_weights", b"_random_weights", "_replicate", b"_replicate", "_reprogram", b"_reprogram", "_route", b"_route", "_seed", b"_seed", "_target_frames_per_second", b"_target_frames_per_second", "arch", b"arch", "batch", b"batch", "calibration_method", b"calibration_method", "chips", b"chips", "effort", b"effort", "fc", b"fc", "place", b"place", "quantize_bits", b"quantize_bits", "random_calibration", b"random_calibration", "random_weights", b"random_weights", "replicate", b"replicate", "reprogram", b"reprogram", "route", b"route", "seed", b"seed", "target_frames_per_second", b"target_frames_per_second"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_arch", b"_arch", "_auto_chips", b"_auto_chips", "_batch", b"_batch", "_calibration_method", b"_calibration_method", "_chips", b"_chips", "_effort", b"_effort", "_fc", b"_fc", "_place", b"_place", "_quantize_bits", b"_quantize_bits", "_random_calibration", b"_random_calibration", "_random_weights", b"_random_weights", "_replicate", b"_replicate", "_reprogram", b"_reprogram", "_route", b"_route", "_seed", b"_seed", "_target_frames_per_second", b"_target_frames_per_second", "arch", b"arch", "auto_chips", b"auto_chips", "batch", b"batch", "calibration_method", b"calibration_method", "chips", b"chips", "effort", b"effort", "fc", b"fc", "place", b"place", "quantize_bits", b"quantize_bits", "random_calibration", b"random_calibration", "random_weights", b"random_weights", "replicate", b"replicate", "reprogram", b"reprogram", "route", b"route", "seed", b"seed", "target_frames_per_second", b"target_frames_per_second"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_arch", b"_arch", "_batch", b"_batch", "_calibration_method", b"_calibration_method", "_chips", b"_chips", "_effort", b"_effort", "_fc", b"_fc", "_place", b"_place", "_quantize_bits", b"_quantize_bits", "_random_calibration", b"_random_calibration", "_random_weights", b"_random_weights", "_replicate", b"_replicate", "_reprogram", b"_reprogram", "_route", b"_route", "_seed", b"_seed", "_target_frames_per_second", b"_target_frames_per_second", "arch", b"arch", "batch", b"batch", "calibration_method", b"calibration_method", "chips", b"chips", "effort", b"effort", "fc", b"fc", "host_patterns", b"host_patterns", "input_shapes", b"input_shapes", "place", b"place", "quantize_bits", b"quantize_bits", "random_calibration", b"random_calibration", "random_weights", b"random_weights", "replicate", b"replicate", "reprogram", b"reprogram", "route", b"route", "seed", b"seed", "target_frames_per_second", b"target_frames_per_second"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_arch", b"_arch", "_auto_chips", b"_auto_chips", "_batch", b"_batch", "_calibration_method", b"_calibration_method", "_chips", b"_chips", "_effort", b"_effort", "_fc", b"_fc", "_place", b"_place", "_quantize_bits", b"_quantize_bits", "_random_calibration", b"_random_calibration", "_random_weights", b"_random_weights", "_replicate", b"_replicate", "_reprogram", b"_reprogram", "_route", b"_route", "_seed", b"_seed", "_target_frames_per_second", b"_target_frames_per_second", "arch", b"arch", "auto_chips", b"auto_chips", "batch", b"batch", "calibration_method", b"calibration_method", "chips", b"chips", "effort", b"effort", "fc", b"fc", "host_patterns", b"host_patterns", "input_shapes", b"input_shapes", "place", b"place", "quantize_bits", b"quantize_bits", "random_calibration", b"random_calibration", "random_weights", b"random_weights", "replicate", b"replicate", "reprogram", b"reprogram", "route", b"route", "seed", b"seed", "target_frames_per_second", b"target_frames_per_second"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__arch: _TypeAlias = _typing.Literal["arch"]  # noqa: Y015
     _WhichOneofArgType__arch: _TypeAlias = _typing.Literal["_arch", b"_arch"]  # noqa: Y015
+    _WhichOneofReturnType__auto_chips: _TypeAlias = _typing.Literal["auto_chips"]  # noqa: Y015
+    _WhichOneofArgType__auto_chips: _TypeAlias = _typing.Literal["_auto_chips", b"_auto_chips"]  # noqa: Y015
     _WhichOneofReturnType__batch: _TypeAlias = _typing.Literal["batch"]  # noqa: Y015
     _WhichOneofArgType__batch: _TypeAlias = _typing.Literal["_batch", b"_batch"]  # noqa: Y015
     _WhichOneofReturnType__calibration_method: _TypeAlias = _typing.Literal["calibration_method"]  # noqa: Y015
@@ -289,6 +294,8 @@ class CompileOptions(_message.Message):
     _WhichOneofArgType__target_frames_per_second: _TypeAlias = _typing.Literal["_target_frames_per_second", b"_target_frames_per_second"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__arch) -> _WhichOneofReturnType__arch | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__auto_chips) -> _WhichOneofReturnType__auto_chips | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__batch) -> _WhichOneofReturnType__batch | None: ...
     @_typing.overload

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bmaptools/v1/partition.proto\x12\x0bmaptools.v1\"&\n\x07Program\x12\x0c\n\x04\x63hip\x18\x01 \x01(\r\x12\r\n\x05phase\x18\x02 \x01(\r\"b\n\x0bProgramPlan\x12%\n\x07program\x18\x01 \x01(\x0b\x32\x14.maptools.v1.Program\x12\r\n\x05layer\x18\x02 \x01(\r\x12\x0f\n\x07\x63hannel\x18\x03 \x01(\r\x12\x0c\n\x04tile\x18\x04 \x01(\r\"7\n\tPartition\x12*\n\x08programs\x18\x01 \x03(\x0b\x32\x18.maptools.v1.ProgramPlanb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bmaptools/v1/partition.proto\x12\x0bmaptools.v1\"&\n\x07Program\x12\x0c\n\x04\x63hip\x18\x01 \x01(\r\x12\r\n\x05phase\x18\x02 \x01(\r\"b\n\x0bProgramPlan\x12%\n\x07program\x18\x01 \x01(\x0b\x32\x14.maptools.v1.Program\x12\r\n\x05layer\x18\x02 \x01(\r\x12\x0f\n\x07\x63hannel\x18\x03 \x01(\r\x12\x0c\n\x04tile\x18\x04 \x01(\r\"N\n\tPartition\x12*\n\x08programs\x18\x01 \x03(\x0b\x32\x18.maptools.v1.ProgramPlan\x12\x15\n\rtensor_prefix\x18\x02 \x01(\tb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -36,5 +36,5 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_PROGRAMPLAN']._serialized_start=84
   _globals['_PROGRAMPLAN']._serialized_end=182
   _globals['_PARTITION']._serialized_start=184
-  _globals['_PARTITION']._serialized_end=239
+  _globals['_PARTITION']._serialized_end=262
 # @@protoc_insertion_point(module_scope)

@@ -93,6 +93,9 @@ class Partition(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     PROGRAMS_FIELD_NUMBER: _builtins.int
+    TENSOR_PREFIX_FIELD_NUMBER: _builtins.int
+    tensor_prefix: _builtins.str
+    """The tensors of cuts have names that start with this, as no other tensor or param does."""
     @_builtins.property
     def programs(self) -> _containers.RepeatedCompositeFieldContainer[Global___ProgramPlan]:
         """In order. Empty if one program holds all tiles."""
@@ -101,10 +104,11 @@ class Partition(_message.Message):
         self,
         *,
         programs: _abc.Iterable[Global___ProgramPlan] | None = ...,
+        tensor_prefix: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["programs", b"programs"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["programs", b"programs", "tensor_prefix", b"tensor_prefix"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

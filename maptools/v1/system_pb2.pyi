@@ -50,7 +50,7 @@ class Host(_message.Message):
     An operator takes its multiply-adds over `macs_per_second`, plus the elements of its outputs
     and of its inputs that are no params, over `values_per_second`. An operator that only gives
     its input another shape (Reshape, Flatten, Squeeze, Unsqueeze, Identity), or reads only its
-    shape (Shape, Size), takes no time. Converting the values of a bridge that is no cut also goes
+    shape (Shape, Size), takes no time, and a size that depends on the data counts as 0. Converting the values of a bridge that is no cut also goes
     at `values_per_second`.
     """
 
@@ -147,7 +147,7 @@ class Writing(_message.Message):
     TILES_AT_ONCE_FIELD_NUMBER: _builtins.int
     row_seconds: _builtins.float
     """The time for one row of a tile, with all its slices and all verifying. The subarrays of a
-    tile write at once.
+    tile write at once, so a tile takes that of the most rows in one of them.
     """
     cell_joules: _builtins.float
     tiles_at_once: _builtins.int
@@ -197,7 +197,7 @@ class Span(_message.Message):
     start_seconds: _builtins.float
     end_seconds: _builtins.float
     program: _builtins.int
-    """The program that computes, is written, or sends or receives. Absent for host operators."""
+    """The program that computes, or whose bridges are converted or cross. Otherwise absent."""
     host_segment: _builtins.int
     """The id of the HostSegment whose operators run."""
     phase: _builtins.int
@@ -330,7 +330,9 @@ class SystemAnalysis(_message.Message):
 
     @_builtins.property
     def timeline(self) -> _containers.RepeatedCompositeFieldContainer[Global___Span]:
-        """One batch on an idle system, in order of time. Work that takes no time is left out."""
+        """One batch on an idle system, in order of time. Work that takes no time is left out. It is
+        empty, and `limit` is unspecified, where the rate is 0.
+        """
 
     def __init__(
         self,

@@ -23,7 +23,8 @@ from maptools.verify.problems import (
 
 def check_analysis(analysis: Analysis, deployment: Deployment, grid: Grid) -> Problems:
     if not deployment.tiles:
-        return same(analysis, Analysis(), "analysis", "the analysis", "that of no tiles")
+        wanted = Analysis(system=analysis.system if analysis.HasField("system") else None)
+        return same(analysis, wanted, "analysis", "the analysis", "that of no tiles")
     return in_turn(
         _check_amounts(analysis, "analysis"),
         _check_references(analysis, deployment, grid),

@@ -74,6 +74,9 @@ def check_summary(mapping: Mapping) -> Problems:
     for name in _ANALYSIS_FIGURES:
         is_gone = not mapping.HasField("origin_graph") and not mapping.HasField("analysis")
         derived[name] = None if is_gone else getattr(mapping.analysis, name)
+    derived.update(chips=1, phases=1)
+    for name in ("frames_per_second", "latency_seconds"):
+        derived[f"system_{name}"] = None if is_gone else getattr(mapping.analysis.system, name)
     derived.update(_throughput_figures(mapping, derived))
     present = dict(mapping.summary.ListFields())
     yield from check_signal_figures(mapping)

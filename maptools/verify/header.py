@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from google.protobuf.message import Message
 
-from maptools.core.chip import load_chip
+from maptools.core.chip import SYSTEM_TABLES, load_chip
 from maptools.core.errors import MaptoolsError
 from maptools.core.format import check_format
 from maptools.core.limits import MAX_TENSOR_RANK
@@ -67,6 +67,8 @@ def _check_filled(given: Message, whole: Message, field: str) -> Problems:
     present = {part.name for part, _ in given.ListFields()}
     for part, value in whole.ListFields():
         path = f"{field}.{part.name}"
+        if part.name not in present and path.removeprefix("chip.") in SYSTEM_TABLES:
+            continue
         if part.name not in present:
             yield problem("invalid_chip", path, f"{path} is missing; a stored chip is whole")
         elif isinstance(value, Message):

@@ -13,7 +13,7 @@ from maptools.analysis import analyze, run, simulation, sustained_rate
 from maptools.core import LogicalTile
 from maptools.core.chip import load_chip
 from maptools.core.errors import ArtifactError, ChipError, FitError
-from maptools.core.workload import Workload
+from maptools.core.workload import workloads
 from maptools.v1.analysis_pb2 import Analysis
 from maptools.v1.geometry_pb2 import PORT_LOCAL
 from tests.analysis.small_chips import QUICK, analyzed, chain, deployed, residual
@@ -26,7 +26,7 @@ from tests.replicated import compile_with_random_plan
 def check_workload(artifact, inputs):
     """The work that is timed is what the functional simulator is seen to compute and send."""
     mapping, (_, seen) = artifact.mapping, maptools.Simulator(artifact).trace(inputs)
-    work = Workload(mapping, mapping.chip)
+    work = workloads(mapping, mapping.chip)[0]
 
     def values(tile, part):
         name = ",".join(map(str, LogicalTile.from_message(work.tiles[tile].message.id)))

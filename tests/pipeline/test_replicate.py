@@ -9,7 +9,7 @@ import maptools
 from maptools.analysis import simulation
 from maptools.analysis.network import Network
 from maptools.core.errors import FitError, OptionError
-from maptools.core.workload import Workload
+from maptools.core.workload import workloads
 from maptools.pipeline.replicate import planned_rate
 from maptools.v1.replication_pb2 import Replication
 from tests.analysis.small_chips import TIMING, US, chain, residual
@@ -183,7 +183,7 @@ def test_pixels_that_a_stride_skips_do_not_lower_the_planned_rate():
 def test_a_plan_too_large_to_simulate_is_not_trusted_with_limited_buffers(monkeypatch):
     def events(**keywords):
         mapping = maptools.compile(block(), chip=chip(mesh="3x3"), **keywords, **QUICK).mapping
-        return Network(Workload(mapping, mapping.chip), 1).events_per_round
+        return Network(workloads(mapping, mapping.chip)[0], 1).events_per_round
 
     assert events() < events(replicate=True)
     monkeypatch.setattr(simulation, "MAX_EVENTS_PER_FRAME", events())

@@ -50,8 +50,22 @@ def place(
     )
     work = WORK[as_choice(effort, Effort.DESCRIPTOR, EFFORT_NORMAL, "effort")]
     seed = as_seed(seed)
-    netlist = Netlist.from_ctg(ctg)
-    mesh = _choose_mesh(ctg, chip, as_capacity(capacity))
+    netlists = Netlist.of_programs(ctg)
+    fullest = max(netlists, key=lambda netlist: len(netlist.tiles))
+    mesh = _choose_mesh(fullest, chip, as_capacity(capacity))
+    layout = Layout()
+    layout.mesh.width, layout.mesh.height = mesh.width, mesh.height
+    for netlist in netlists:
+        nodes = _place_program(netlist, mesh, method, work, seed, progress)
+        for tile, node in zip(netlist.tiles, nodes, strict=True):
+            physical = mesh.position(node).to_message()
+            layout.placements.add(logical=tile.to_message(), physical=physical)
+    return layout
+
+
+def _place_program(
+    netlist: Netlist, mesh: MeshGraph, method: DLEMethod, work: float, seed: int, progress: Progress
+) -> list[int]:
     if method is DLEMethod.REVERSE_S:
         nodes = _reverse_s(netlist, mesh, mesh.live)
         if fault := _find_fault(netlist, mesh, nodes):
@@ -59,21 +73,17 @@ def place(
                 f"reverse-s cannot work around the chip's faults: {fault}; use --place anneal",
                 "place",
             )
-    else:
-        nodes = [0] * len(netlist.tiles)
-        for tiles, sites in allocate_sites(netlist, mesh):
-            placed = _anneal(netlist.select(tiles), mesh, sites, work, seed, progress)
-            for number, node in zip(tiles, placed, strict=True):
-                nodes[number] = node
-    layout = Layout()
-    layout.mesh.width, layout.mesh.height = mesh.width, mesh.height
-    for tile, node in zip(ctg.tiles, nodes, strict=True):
-        layout.placements.add(logical=tile.id, physical=mesh.position(node).to_message())
-    return layout
+        return nodes
+    nodes = [0] * len(netlist.tiles)
+    for tiles, sites in allocate_sites(netlist, mesh):
+        placed = _anneal(netlist.select(tiles), mesh, sites, work, seed, progress)
+        for number, node in zip(tiles, placed, strict=True):
+            nodes[number] = node
+    return nodes
 
 
-def _choose_mesh(ctg: CTG, chip: Chip, capacity: float) -> MeshGraph:
-    tiles = len(ctg.tiles)
+def _choose_mesh(netlist: Netlist, chip: Chip, capacity: float) -> MeshGraph:
+    tiles = len(netlist.tiles)
     if not chip.HasField("mesh"):
         return MeshGraph(square_side(tiles), square_side(tiles), chip, capacity)
     mesh = MeshGraph(chip.mesh.width, chip.mesh.height, chip, capacity)
@@ -87,7 +97,7 @@ def _choose_mesh(ctg: CTG, chip: Chip, capacity: float) -> MeshGraph:
             while width * height < tiles + dead:
                 width, height = (width + 1, height) if width <= height else (width, height + 1)
         has = f"{live} live ones ({dead} dead)" if dead else str(live)
-        [(layer, most)] = Counter(tile.id.layer for tile in ctg.tiles).most_common(1)
+        [(layer, most)] = Counter(tile.layer for tile in netlist.tiles).most_common(1)
         if most > live:
             has += f", which is too few even for layer {layer} alone, of {most} tiles"
         raise FitError(

@@ -47,46 +47,55 @@ def route(
     )
     work = WORK[as_choice(effort, Effort.DESCRIPTOR, EFFORT_NORMAL, "effort")]
     seed = as_seed(seed)
-    netlist = Netlist.from_ctg(ctg)
     mesh = MeshGraph(layout.mesh.width, layout.mesh.height, chip, as_capacity(capacity))
     node_of = {
         LogicalTile.from_message(entry.logical): mesh.node(entry.physical.x, entry.physical.y)
         for entry in layout.placements
     }
-    if unplaced := [tile for tile in netlist.tiles if tile not in node_of]:
-        raise OptionError(f"layout: it has no place for the CTG's tile {unplaced[0]}", "layout")
-    nodes = [node_of[tile] for tile in netlist.tiles]
-    nets = [net.renumber(nodes) for net in netlist.nets]
-    if cut := mesh.first_unreachable(nets):
-        raise FitError(f"the layout cannot be routed: {cut}; place again", "layout")
-    if nets and method is DREMethod.NEGOTIATED:
-        from maptools.noc.routing.pathfinder import PathFinder
+    nodes: list[int] = []
+    routed: dict[int, tuple[list[int], int]] = {}
+    for netlist in Netlist.of_programs(ctg):
+        if unplaced := [tile for tile in netlist.tiles if tile not in node_of]:
+            raise OptionError(f"layout: it has no place for the CTG's tile {unplaced[0]}", "layout")
+        nodes += (own := [node_of[tile] for tile in netlist.tiles])
+        nets = [net.renumber(own) for net in netlist.nets]
+        trees, channels = _route_program(nets, mesh, method, work, seed, progress)
+        if max(channels, default=0) >= mesh.channel_limit:
+            has_copies = any(connection.HasField("pixels") for connection in ctg.connections)
+            raise FitError(
+                explain_shortage(
+                    nets, trees, channels, mesh, chip.virtual_channels, method, has_copies
+                ),
+                "virtual_channels",
+            )
+        for net, tree, channel in zip(nets, trees, channels, strict=True):
+            routed[net.connection] = tree, channel
 
-        solution = PathFinder(nets, mesh, work, seed, progress).run()
-        trees, channels = [tree.tolist() for tree in solution.trees], solution.channels
-    else:
-        trees = _route_once(nets, mesh, method, seed, progress) if nets else []
-        channels = assign_channels(nets, trees)
-    if max(channels, default=0) >= mesh.channel_limit:
-        has_copies = any(connection.HasField("pixels") for connection in ctg.connections)
-        raise FitError(
-            explain_shortage(
-                nets, trees, channels, mesh, chip.virtual_channels, method, has_copies
-            ),
-            "virtual_channels",
-        )
-
-    routed = zip(trees, channels, strict=True)
     routing = Routing()
     for connection in ctg.connections:
         if connection.kind == CONNECTION_KIND_MERGE:
             members = {nodes[tile] for tile in connection.sources}
             tree, channel = _merge_tree(nodes[connection.targets[0]], members, mesh), 0
         else:
-            tree, channel = next(routed)
+            tree, channel = routed[connection.id]
         edges = [mesh.edge(link).to_message() for link in tree]
         routing.routes.add(connection=connection.id, edges=edges, virtual_channel=channel)
     return routing
+
+
+def _route_program(
+    nets: list[Net], mesh: MeshGraph, method: DREMethod, work: float, seed: int, progress: Progress
+) -> tuple[list[list[int]], list[int]]:
+    """Return each net's tree and virtual channel."""
+    if cut := mesh.first_unreachable(nets):
+        raise FitError(f"the layout cannot be routed: {cut}; place again", "layout")
+    if nets and method is DREMethod.NEGOTIATED:
+        from maptools.noc.routing.pathfinder import PathFinder
+
+        solution = PathFinder(nets, mesh, work, seed, progress).run()
+        return [tree.tolist() for tree in solution.trees], solution.channels
+    trees = _route_once(nets, mesh, method, seed, progress) if nets else []
+    return trees, assign_channels(nets, trees)
 
 
 def _route_once(

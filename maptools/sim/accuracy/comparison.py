@@ -91,7 +91,7 @@ def compare(
 
     differs = False
     for frame in frames:
-        probe = QuantizedProbe(artifact) if quantized else Probe(mapping.device_graph)
+        probe = QuantizedProbe(artifact) if quantized else Probe(mapping)
         list(engine.run([frame], probe, progress, "compare"))
         judge = _Judge(mapping, reference, frame, probe, in_parts)
         differences = judge.differences({})

@@ -108,7 +108,7 @@ def evaluate_quietly(
             raise
         raise DataError(f"{x!s}: {error.message}", error.field) from error
     result = results[0] if seeds is None else over_chips(results, artifact.mapping.chip)
-    result.warnings.extend(age_warnings(artifact.mapping.chip, seconds))
+    result.warnings.extend(age_warnings(artifact.mapping, seconds))
     return result
 
 
@@ -195,7 +195,7 @@ class _Likeness:
 
         mapping, deployment = artifact.mapping, artifact.mapping.deployment
         self._reference = Reference(model, deployment)
-        self.probe = Probe(mapping.device_graph)
+        self.probe = Probe(mapping)
         self._batch, self._left = batch, samples
         self._powers: dict[str, Array] = defaultdict(lambda: np.zeros(2))
         last = channels_last(mapping.origin_graph)

@@ -13,8 +13,9 @@ from maptools.sim.assembly import assemble
 from maptools.sim.bridges import as_images
 from maptools.sim.checks import damage
 from maptools.sim.observer import Observer
+from maptools.v1 import mapping_pb2
 from maptools.v1.deployment_pb2 import DeployedTile
-from maptools.v1.graph_pb2 import Box, DeviceGraph, DeviceTensor
+from maptools.v1.graph_pb2 import Box, DeviceTensor
 from maptools.v1.quant_pb2 import OperatorQuantConfig
 
 
@@ -31,15 +32,18 @@ def trusting_device_graph() -> Iterator[None]:
 class Probe(Observer):
     """After each batch, `frames` has each frame's tensors by name: the host's and the device's."""
 
-    def __init__(self, graph: DeviceGraph) -> None:
-        self.graph = graph
+    def __init__(self, mapping: mapping_pb2.Mapping) -> None:
+        self.graph, self._deployed = mapping.device_graph, mapping.deployment.bridges
         self.frames: list[dict[str, Array]] = []
-        self.bridges: dict[int, Array] = {}
+        # By the DeviceGraph's bridge, and the first channel of a part of it.
+        self._bridges: dict[int, dict[int, Array]] = defaultdict(dict)
         # By layer, first channel and pixels.
         self._outputs: dict[int, dict[int, dict[Rect, Array]]] = defaultdict(dict)
 
     def on_bridge(self, bridge: int, stream: Array) -> None:
-        self.bridges[bridge] = stream
+        if not (deployed := self._deployed[bridge]).cut:
+            origin = deployed.origin if deployed.HasField("origin") else bridge
+            self._bridges[origin][deployed.channels.first] = stream
 
     def on_output(self, root: DeployedTile, gather: Array | None, stream: Array) -> None:
         copies = self._outputs[root.id.layer].setdefault(root.config.xbar_ocfg.first, {})
@@ -73,7 +77,8 @@ class Probe(Observer):
 
     def values(self, box: Box) -> Array:
         if box.HasField("bridge"):
-            return self.bridges[box.bridge][..., box.channels.first : box.channels.end]
+            whole = np.concatenate([v for _, v in sorted(self._bridges[box.bridge].items())], -1)
+            return whole[..., box.channels.first : box.channels.end]
         first, end = box.channels.first, box.channels.end
         picture = Rect.whole(output_size(self.graph.operators[box.layer].config))
         parts = []

@@ -69,7 +69,7 @@ class QuantizedProbe(Probe):
     """Watches one frame of a quantized artifact."""
 
     def __init__(self, artifact: Artifact) -> None:
-        super().__init__(artifact.mapping.device_graph)
+        super().__init__(artifact.mapping)
         self._params = artifact.params
         origin = artifact.mapping.origin_graph
         declared = {entry.tensor for entry in origin.declared_quantizations}

@@ -9,6 +9,7 @@ import numpy as np
 
 from maptools.core.chip import check_chip
 from maptools.core.errors import ArtifactError, ChipError
+from maptools.core.limits import MAX_MESH_SIDE
 from maptools.core.params import ModelParams
 from maptools.core.regions import Footprint
 from maptools.core.stage_table import require_stage
@@ -212,6 +213,8 @@ class AnalogCrossbar(Crossbar):
         return deviations
 
     def _generator(self, *purpose: int) -> np.random.Generator:
-        at = self.tile.position
-        seed = np.random.SeedSequence(self._errors.analog.seed, spawn_key=(at.x, at.y, *purpose))
+        # As if the programs' meshes lay side by side, so that each tile has its own numbers.
+        x = self.tile.program * MAX_MESH_SIDE + self.tile.position.x
+        key = x, self.tile.position.y, *purpose
+        seed = np.random.SeedSequence(self._errors.analog.seed, spawn_key=key)
         return np.random.default_rng(seed)

@@ -15,7 +15,7 @@ from tests.noc.cases import chip_of, faulty_chip, make_ctg, random_ctg
 
 def parts(ctg, chip):
     mesh = MeshGraph(chip.mesh.width, chip.mesh.height, chip)
-    return Netlist.from_ctg(ctg), mesh, mesh.live
+    return Netlist.of_programs(ctg)[0], mesh, mesh.live
 
 
 @pytest.mark.parametrize("spanning_up_to", [0, 24])
