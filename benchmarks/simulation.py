@@ -23,6 +23,7 @@ from tests.onnx_models import reference
 
 QUICK = {"place": "reverse-s", "route": "xy"}
 NOISE = {"programming_noise": 0.01, "read_noise": 0.005, "stuck_at_zero": 0.001}
+WIRES = {"wires": {"ohms_per_cell": 0.35, "on_ohms": 4e4}}
 WORN = {"device": {"model": "pcm", "drift_compensation": True}, "wires": {"ohms_per_cell": 0.35}}
 SLICED = {
     f"pairs, {7 // bits + 1} slices": {"sign": "differential", "cell_bits": bits} for bits in (4, 2)
@@ -80,6 +81,7 @@ def contenders(path):
         "8-bit analog": simulator(plain, True),
         "8-bit analog with noise": simulator(changed(plain, analog=NOISE), True),
         "pairs, ideal": simulator(pair, True),
+        "pairs, with wires alone": simulator(changed(pair, array=WIRES), True),
         "pairs of PCM": simulator(changed(pair, array=pcm), True),
         "the same, aged, with wires": simulator(changed(pair, array=pcm | WORN), True, "365d"),
         **{

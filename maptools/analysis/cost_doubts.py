@@ -1,9 +1,10 @@
 """Where a chip's constants do not describe the hardware that the mapping needs."""
 
 from collections.abc import Iterator
+from functools import cache
 
 from maptools.analysis.costs import CostModel
-from maptools.core.chip import load_chip
+from maptools.core.chip import load_chip, preset_names
 from maptools.core.workload import Workload
 from maptools.support.units import counted, divide_up
 from maptools.v1.chip_pb2 import TileBuffers
@@ -16,9 +17,10 @@ def cost_doubts(
     costs, adc_bits = work.chip.costs, work.precision.adc_bits
     widths = [adc.bits for adc in costs.adcs]
     if not min(widths) <= adc_bits <= max(widths):
+        how = "guessed from other widths" if widths[1:] else f"those of {widths[0]} bits"
         yield (
             "adc_cost_extrapolated",
-            f"energy and area of {adc_bits}-bit ADCs are guessed from other widths; "
+            f"energy and area of {adc_bits}-bit ADCs are {how}; "
             "list that width in the chip's costs.adcs",
         )
     if model.cell_factor > 1:
@@ -27,12 +29,14 @@ def cost_doubts(
             f"precision.cell_bits charges {model.cell_factor} cells for a weight, but the chip "
             "simulates and converts one; set it to 8, and slice weights with array.cell_bits",
         )
-    input_bits = work.timing.array.input_bits
-    if input_bits > 1 and costs.dac_joules == load_chip().costs.dac_joules:
+    own = work.chip.array.input_bits or 1
+    priced = _input_bits_of_presets(costs.dac_joules) if work.chip.HasField("array") else None
+    if priced and own not in priced:
         yield (
-            "dac_cost_of_one_bit",
-            f"a read applies {input_bits} bits, but is priced as the default's read of one; give "
-            "your own costs.dac_joules, costs.dac_area_mm2 and timing.array_read_seconds",
+            "read_cost_of_other_width",
+            f"a read applies {counted(own, 'input bit')}, but is priced as a preset's read of "
+            f"{min(priced)}; give your own costs.dac_joules, costs.dac_area_mm2 and "
+            "timing.array_read_seconds",
         )
     needs = [divide_up(model.buffer_bits(buffers), 8) for buffers in sizes]
     if 0 < costs.tile_memory_bytes < max(needs):
@@ -43,3 +47,9 @@ def cost_doubts(
             f"bytes, and the area counts it; {work.tiles[needs.index(max(needs))]} needs "
             f"{max(needs):,}. Limit the chip's buffers to see the rate with less",
         )
+
+
+@cache
+def _input_bits_of_presets(dac_joules: float) -> set[int]:
+    presets = map(load_chip, preset_names())
+    return {chip.array.input_bits or 1 for chip in presets if chip.costs.dac_joules == dac_joules}

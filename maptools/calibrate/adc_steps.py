@@ -36,6 +36,7 @@ _MULTI_BIT_FACTOR = 4
 # im2col of a row costs as much as multiplying it by this many columns.
 _IM2COL_COLUMNS = 32
 _LARGEST_STEP = 2**32 - 1
+_MOST_SUM_BITS = 30
 
 
 def calibrate(
@@ -92,6 +93,10 @@ class _TileSums:
         )
         reaches = np.reshape([one.reaches for one in self._matrices], (-1, columns)).max(axis=0)
         reaches = (reaches.astype(np.int64) + leaked) * encoding.reach_factor
+        # Sums with a leak lie between the levels, so steps get a finer unit than the ADCs resolve.
+        finest = min(deployment.precision.adc_bits + 4, _MOST_SUM_BITS)
+        self._shift = max(finest - int(reaches.max()).bit_length(), 0) if leaked else 0
+        reaches <<= self._shift
         self.can_saturate = reaches.max() > encoding.codes[1]
         self._slices = [
             TileHistogram(int(reach), encoding.codes, gains)
@@ -101,6 +106,8 @@ class _TileSums:
         if deployment.precision.adc_range == AdcRange.ADC_RANGE_COLUMN:
             divisors = np.reshape([one.divisors() for one in self._matrices], (-1, columns))
             common = np.ones(columns, np.int64) if leaked else np.gcd.reduce(divisors)
+            if not encoding.layout.is_signed:
+                common = _finest_factors(common, -(-reaches // encoding.codes[1]))
             self._by_column = ColumnHistograms(reaches, common, encoding.codes[1])
 
     def add(self, rows: Array, parts: Array) -> None:
@@ -111,6 +118,7 @@ class _TileSums:
             for group, matrix in zip(self._groups, self._matrices, strict=True)
         ]
         sums = np.concatenate([one.reshape(len(parts), -1, self._columns) for one in found], 1)
+        sums *= 2**self._shift
         for histogram, own in zip(self._slices, np.split(sums, len(self._slices), 2), strict=True):
             histogram.add(own, places)
         if self._by_column:
@@ -120,6 +128,7 @@ class _TileSums:
         by_slice = np.hstack([histogram.best_step() for histogram in self._slices])
         by_slice = np.minimum(by_slice, _LARGEST_STEP)
         tile.adc_step, ranges.least, ranges.most = by_slice[:, by_slice[0].argmax()].tolist()
+        tile.adc_step_shift = self._shift
         tile.ClearField("adc_slice_steps")
         tile.ClearField("adc_column_steps")
         if len(self._slices) > 1:
@@ -127,6 +136,17 @@ class _TileSums:
         if self._by_column:
             by_column = np.minimum(self._by_column.best_steps(), _LARGEST_STEP)
             _extend((tile.adc_column_steps, ranges.column_least, ranges.column_most), by_column)
+
+
+def _finest_factors(divisors: Array, least: Array) -> Array:
+    """Return each divisor's smallest factor that is `least` or more, or else the divisor itself.
+
+    Such a step is as exact on ideal cells, and does not round a drifted cell back to its level.
+    """
+    factors = np.arange(1, divisors.max() + 1)[:, None]
+    fits = (divisors % factors == 0) & (factors >= np.minimum(least, divisors))
+    finest: Array = fits.argmax(axis=0) + 1
+    return finest
 
 
 def _extend(lists: Sequence[MutableSequence[int]], rows: Array) -> None:

@@ -17,9 +17,11 @@ from maptools.support.text import printable
 from maptools.support.units import counted, plain, with_prefix
 from maptools.sweep import sweep
 from maptools.sweep.plan import AXES
+from maptools.sweep.trade_offs import accuracy_column, rate_column
 
 _SWEEP_FILES = (".toml", ".json")
 _MOST_SHOWN = 20
+_ACCURACIES = {"top1": ("top-1", "{:.2%}"), "snr_db": ("signal", "{:.1f} dB")}
 
 
 def _list(texts: tuple[str, ...]) -> list[Any] | None:
@@ -43,10 +45,9 @@ def _chip_fields(ctx: click.Context, param: click.Parameter, texts: tuple[str, .
 def _axis_options(command: Callable[..., None]) -> Callable[..., None]:
     for axis in reversed((*AXES[1:], "seed")):
         flag = f"--{axis.replace('_', '-')}"
-        # Alone, --replicate means what it does for compile.
-        alone: dict[str, Any] = (
-            {"is_flag": False, "flag_value": "true"} if axis == "replicate" else {}
-        )
+        # Alone, a switch means what it does for compile.
+        is_switch = axis in ("replicate", "reprogram")
+        alone: dict[str, Any] = {"is_flag": False, "flag_value": "true"} if is_switch else {}
         command = click.option(
             flag,
             multiple=True,
@@ -120,16 +121,19 @@ def command(
 
 def _print_best(rows: list[dict[str, Any]]) -> None:
     axes = list(rows[0])[: list(rows[0]).index("status")]
+    accuracy, rate = accuracy_column(rows), rate_column(rows)
     lines = [
         (
             *(row[axis] for axis in axes),
             row["tiles"],
             plain(row["area_mm2"]),
             with_prefix(row["energy_joules_per_frame"], "J"),
-            plain(row["frames_per_second"]),
+            plain(row[rate]),
+            *([_ACCURACIES[accuracy][1].format(row[accuracy])] if accuracy else []),
             row["warnings"],
         )
         for row in rows[:_MOST_SHOWN]
     ]
     click.echo(f"best trade-offs ({len(lines)} of {len(rows)})")
-    print_table([(*axes, "tiles", "mm2", "energy", "frames/s", "warnings"), *lines], indent="  ")
+    figures = "tiles", "mm2", "energy", "frames/s", *(_ACCURACIES[accuracy][:1] if accuracy else ())
+    print_table([(*axes, *figures, "warnings"), *lines], indent="  ")

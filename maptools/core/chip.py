@@ -166,6 +166,10 @@ def _find(source: StrPath) -> StrPath:
 def check_chip(chip: Chip) -> None:
     """Refuse an impossible value by name."""
     _check_bounds(chip.crossbar, "crossbar.")
+    if chip.array.HasField("subarray") and not all(
+        (chip.array.subarray.rows, chip.array.subarray.cols)
+    ):
+        raise ChipError('array.subarray needs its rows and cols, as in "128x128"', "array.subarray")
     _check_bounds(chip, "")
     for mode in chip.activations.modes:
         if mode not in enum_words(ActivationMode.DESCRIPTOR):

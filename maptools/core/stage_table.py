@@ -163,7 +163,7 @@ STAGES = (
     StageRow(
         Stage.STAGE_CALIBRATE,
         writes=("adc_calibration",),
-        writes_on_tiles=("adc_step", "adc_column_steps", "adc_slice_steps"),
+        writes_on_tiles=("adc_step", "adc_column_steps", "adc_slice_steps", "adc_step_shift"),
         needs=(Stage.STAGE_DEPLOY,),
         needs_samples=True,
         applies=_quantized,

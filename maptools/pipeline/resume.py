@@ -35,6 +35,7 @@ def resume(stored: Artifact, settings: CompileSettings, has_samples: bool) -> Ar
     if not has_samples and not options.random_calibration:
         _keep_adc_ranges(mapping, chip, settings)
     _adopt_for_analysis(mapping, chip, options)
+    _adopt_equal_widths(mapping, chip, options)
     edited = [
         row
         for row in _SUPPLIABLE
@@ -91,6 +92,16 @@ def _adopt_for_analysis(mapping: Mapping, chip: Chip, options: CompileOptions) -
     mapping.chip.precision.cell_bits = chip.precision.cell_bits
     if mapping.deployment.HasField("precision"):
         mapping.deployment.precision.cell_bits = chip.precision.cell_bits
+
+
+def _adopt_equal_widths(mapping: Mapping, chip: Chip, options: CompileOptions) -> None:
+    """It is no change if a width stays, and only passes between the chip and the options."""
+    stored, wanted = mapping.chip.precision, chip.precision
+    for name in ("weight_bits", "activation_bits") if mapping.HasField("quantization") else ():
+        if (getattr(wanted, name) or options.quantize_bits) == getattr(mapping.quantization, name):
+            stored.ClearField(name)
+            if wanted.HasField(name):
+                setattr(stored, name, getattr(wanted, name))
 
 
 def record_digests(mapping: Mapping) -> None:

@@ -27,12 +27,12 @@ _RATE_AXES = ("replicate", "fps")
 # Keywords of `compile` that a sweep can vary, in the order of their columns.
 AXES = (
     *("chip", "xbar", "mesh", "streams_per_tile", "fc", "quantize"),
-    *(*_RATE_AXES, "place", "route", "effort"),
+    *(*_RATE_AXES, "chips", "reprogram", "batch", "place", "route", "effort"),
 )
 _FILES, _IMAGE_KEYS = ("calibration", "data", "classes"), ("image_size", "mean", "std")
 _SWITCHES = "analog", "against"
 _KEYS = ("models", *AXES, "seed", "set", "age", "input_shapes", *_FILES, *_IMAGE_KEYS, *_SWITCHES)
-_SYNONYMS = {"model": "models", "chips": "chip", "xbars": "xbar", "seeds": "seed"}
+_SYNONYMS = {"model": "models", "xbars": "xbar", "seeds": "seed"}
 _SYNONYMS |= {"crossbar": "xbar", "crossbars": "xbar", "inputshape": "input_shapes", "ages": "age"}
 
 
@@ -70,6 +70,9 @@ class Plan:
             "set": changes,
             # False is the point that a sweep without this key has in its journal.
             "replicate": point.get("replicate") or None,
+            "reprogram": point.get("reprogram") or None,
+            # A batch is a setting of the points that reprogram.
+            "batch": point.get("batch") if point.get("reprogram") else None,
             "input_shapes": self.input_shapes,
             "random_calibration": is_random or None,
         }
@@ -119,6 +122,11 @@ def make_plan(file: StrPath | None, given: Mapping[str, Any]) -> Plan:
         raise OptionError(f"{key} needs quantize, calibration and data", key)
     if plan.against and not plan.data:
         raise OptionError("against needs data", "against")
+    if "batch" in table and True not in table.get("reprogram", []):
+        raise OptionError("batch has no use without reprogram", "batch")
+    for key in ("chips", "batch"):
+        for value in table.get(key, []):
+            resolve_options(compile_settings(**{key: value, "reprogram": key == "batch"}))
     points = math.prod(map(len, plan.axes.values()))
     check_limit("the number of points in the sweep", points, MAX_SWEEP_POINTS)
     for replicate, fps in itertools.product(*(table.get(key, [None]) for key in _RATE_AXES)):
@@ -133,6 +141,8 @@ def _checked(keys: Mapping[str, Any], folder: Path, plan: Plan) -> dict[str, Any
     table: dict[str, Any] = {}
     for spelt, value in keys.items():
         key = names.get(squeeze(spelt))
+        if key == "chips" and value is not None and not all(map(_is_count, _values(key, value))):
+            key = "chip"  # as in release 1.0, where it was only the plural
         if key is None:
             raise OptionError(f"unknown key {spelt!r}; {suggest(spelt, _KEYS)}", spelt)
         if key in table:
@@ -155,6 +165,11 @@ def _checked(keys: Mapping[str, Any], folder: Path, plan: Plan) -> dict[str, Any
         else:
             table[key] = [_checked_value(key, item) for item in _values(key, value)]
     return table
+
+
+def _is_count(value: object) -> bool:
+    text = str(plain_value(value)).strip().lower()
+    return text == "auto" or (not isinstance(value, str | os.PathLike) or text.isdecimal())
 
 
 def _of_type(key: str, value: Any, kind: Any, expected: str) -> Any:
@@ -196,6 +211,8 @@ def _checked_value(key: str, value: Any) -> Any:
     if key in ("xbar", "mesh"):
         size: Any = settings.crossbar if key == "xbar" else settings.mesh
         return "x".join(str(getattr(size, side.name)) for side in size.DESCRIPTOR.fields)
+    if settings.options.auto_chips:
+        return "auto"
     ((descriptor, parsed),) = settings.options.ListFields() or settings.ListFields()
     if isinstance(parsed, float) and parsed.is_integer() and parsed < 2**53:
         return int(parsed)

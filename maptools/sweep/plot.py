@@ -9,7 +9,7 @@ from typing import Any
 from maptools.core.age import age_seconds
 from maptools.support.files import atomic_write
 from maptools.support.text import printable
-from maptools.sweep.trade_offs import Row, accuracy_column, grouped
+from maptools.sweep.trade_offs import Row, accuracy_column, grouped, rate_column
 
 _AREA, _ENERGY = "area_mm2", "energy_joules_per_frame"
 # Each column's axis label, and the factor to that unit.
@@ -17,6 +17,7 @@ _AXES = {
     _AREA: ("area (mm²)", 1),
     _ENERGY: ("energy per frame (µJ)", 1e6),
     "frames_per_second": ("frames per second", 1),
+    "system_frames_per_second": ("frames per second of the system", 1),
     "top1": ("top-1 accuracy (%)", 100),
     "snr_db": ("signal of the outputs (dB)", 1),
     "adc_bits": ("ADC bits", 1),
@@ -35,7 +36,7 @@ def plot(path: Path, rows: list[Row], varied: list[str]) -> None:
     from matplotlib.figure import Figure
 
     models = list(grouped(rows, "model").items())[:_MOST_MODELS]
-    named = [axis for axis in varied if axis not in ("model", "seed")] or ["seed"]
+    named = [axis for axis in varied if axis not in ("model", *_SEEDS)] or ["seed"]
     lines = [(model, members, line) for (model,), members in models for line in _lines(members)]
     style: Any = {
         "text.parse_math": False,
@@ -67,7 +68,7 @@ def plot(path: Path, rows: list[Row], varied: list[str]) -> None:
 
 def _lines(rows: list[Row]) -> list[list[tuple[str, str]]]:
     """Return the x and y columns of each line's panels."""
-    points, accuracy = [(_AREA, _ENERGY), (_AREA, "frames_per_second")], accuracy_column(rows)
+    points, accuracy = [(_AREA, _ENERGY), (_AREA, rate_column(rows))], accuracy_column(rows)
     if not accuracy:
         return [points]
     curves = [(x, accuracy) for x in _CURVES if len({row.get(x) for row in rows} - {None}) > 1]
@@ -93,7 +94,7 @@ def _draw_points(panel: Any, rows: list[Row], x: str, y: str, named: list[str]) 
 
 def _draw_curves(panel: Any, rows: list[Row], x: str, y: str, named: list[str]) -> None:
     """Draw a curve for each setting of the other axes, through the means over the seeds."""
-    others = [axis for axis in named if axis not in (_CURVES[x], *_SEEDS)]
+    others = [axis for axis in named if axis not in (_CURVES[x], "seed")]
     rows = [row for row in rows if row[x] is not None]
     places = {row[x]: age_seconds(row[x]) if x == "age" else row[x] for row in rows}
     for number, members in enumerate(grouped(rows, *others).values()):

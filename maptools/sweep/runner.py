@@ -26,6 +26,7 @@ from maptools.version import __version__
 _FIGURES = list(Summary.DESCRIPTOR.fields_by_name)
 # Figures that were added after release 1.0 come last, so that every older column keeps its place.
 _FIRST_FIGURES = _FIGURES.index("reads_per_frame")
+_RENAMED = {"chips": "chips_used"}
 
 
 def sweep(
@@ -130,7 +131,8 @@ def _write_table(
 ) -> list[Row]:
     header = [*plan.axes, "status", "best", *_FIGURES[:_FIRST_FIGURES]]
     header += [*(("top1", "top5") if plan.data else ()), "warnings", "reason"]
-    header += [*_FIGURES[_FIRST_FIGURES:], "adc_bits"]
+    # The axis `chips` has those that a point may use.
+    header += [_RENAMED.get(name, name) for name in (*_FIGURES[_FIRST_FIGURES:], "adc_bits")]
     header += ["agreement", "snr_db"] if plan.against else []
     rows = []
     for point in points.values():
@@ -138,7 +140,8 @@ def _write_table(
         status = "pending" if outcome is None else "failed" if outcome["reason"] else "ok"
         known = {**point, "status": status}
         if outcome:
-            known |= {**outcome["figures"], "reason": outcome["reason"]}
+            known |= {_RENAMED.get(name, name): v for name, v in outcome["figures"].items()}
+            known["reason"] = outcome["reason"]
         rows.append({column: known.get(column) for column in header})
     mark_best(rows)
     write_csv(path, header, (list(row.values()) for row in rows))

@@ -1,6 +1,8 @@
 """The best trade-offs among a sweep's rows."""
 
 from collections import defaultdict
+from collections.abc import Hashable
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -8,7 +10,8 @@ import numpy as np
 Row = dict[str, Any]
 
 # Each goal's column, and whether more is better.
-_GOALS = {"area_mm2": False, "energy_joules_per_frame": False, "frames_per_second": True}
+_GOALS = {"area_mm2": False, "energy_joules_per_frame": False}
+_LUCK = "analog.seed"
 
 
 def grouped(rows: list[Row], *columns: str) -> dict[tuple[Any, ...], list[Row]]:
@@ -16,8 +19,13 @@ def grouped(rows: list[Row], *columns: str) -> dict[tuple[Any, ...], list[Row]]:
     groups = defaultdict(list)
     for row in rows:
         if row["status"] == "ok":
-            groups[tuple(map(row.get, columns))].append(row)
+            groups[tuple(_hashable(row.get(column)) for column in columns)].append(row)
     return groups
+
+
+def _hashable(value: Any) -> Any:
+    """A chip's key may have a list for its value."""
+    return value if isinstance(value, Hashable) else repr(value)
 
 
 def accuracy_column(rows: list[Row]) -> str | None:
@@ -26,12 +34,25 @@ def accuracy_column(rows: list[Row]) -> str | None:
     return next(measured, None)
 
 
+def rate_column(rows: list[Row]) -> str:
+    """Return the system's rate, unless a row lacks it, as one from release 1.0's journal does."""
+    is_known = all(row.get("system_frames_per_second") is not None for row in rows)
+    return "system_frames_per_second" if is_known else "frames_per_second"
+
+
 def mark_best(rows: list[Row]) -> None:
     """Set `best` on each row that no row of its model and age beats, and matches in the rest."""
     for members in grouped(rows, "model", "age").values():
         accuracy = accuracy_column(members)
-        goals = _GOALS | ({accuracy: True} if accuracy else {})
+        goals = _GOALS | {rate_column(members): True}
+        goals |= {accuracy: True} if accuracy else {}
         costs = np.array([[row[name] for name in goals] for row in members], float)
+        # Chips that differ only in the luck of their cells are one design, judged by its mean.
+        axes = [name for name in takewhile(lambda n: n != "status", members[0]) if name != _LUCK]
+        numbers = {id(row): number for number, row in enumerate(members)}
+        for alike in grouped(members, *axes).values() if accuracy and _LUCK in members[0] else ():
+            own = [numbers[id(row)] for row in alike]
+            costs[own, -1] = costs[own, -1].mean()
         costs[:, list(goals.values())] *= -1
         front = costs[:0]
         # In this order, a row comes after every row that beats it.

@@ -150,8 +150,9 @@ class MemoryDevice(_message.Message):
     drift_scale: _builtins.float
     noise_scale: _builtins.float
     drift_compensation: _builtins.bool
-    """Whether each tile multiplies what its ADCs give by one factor: the mean magnitude of its
-    weights as programmed, over that at their present age. Absent means false.
+    """Whether each tile multiplies what its ADCs give by one factor: the sum of its weights as
+    programmed, each times the sign of its target, over that sum at their present age. An OFFSET
+    array sums its conductances. Absent means false.
     """
     @_builtins.property
     def programming_error(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:

@@ -158,6 +158,7 @@ class DeployedTile(_message.Message):
     PROGRAM_FIELD_NUMBER: _builtins.int
     SUMS_INPUT_FIELD_NUMBER: _builtins.int
     SUMS_OUTPUT_FIELD_NUMBER: _builtins.int
+    ADC_STEP_SHIFT_FIELD_NUMBER: _builtins.int
     segment: _builtins.int
     """Its device segment."""
     adc_step: _builtins.int
@@ -175,6 +176,10 @@ class DeployedTile(_message.Message):
     """As in CTGTile. A position names a tile only within its program."""
     sums_input: _builtins.int
     sums_output: _builtins.int
+    adc_step_shift: _builtins.int
+    """All the tile's ADC steps count in 2^-adc_step_shift of a level; at most 30. The calibrate stage
+    sets it where cells leak into a converted sum, which then is no whole number. Otherwise it is 0.
+    """
     @_builtins.property
     def position(self) -> _geometry_pb2.PhysicalTile: ...
     @_builtins.property
@@ -253,10 +258,11 @@ class DeployedTile(_message.Message):
         program: _builtins.int = ...,
         sums_input: _builtins.int | None = ...,
         sums_output: _builtins.int | None = ...,
+        adc_step_shift: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_adc_step", b"_adc_step", "_sums_input", b"_sums_input", "_sums_output", b"_sums_output", "adc_step", b"adc_step", "buffers", b"buffers", "config", b"config", "gather_input", b"gather_input", "id", b"id", "position", b"position", "sums_input", b"sums_input", "sums_output", b"sums_output"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_adc_step", b"_adc_step", "_sums_input", b"_sums_input", "_sums_output", b"_sums_output", "adc_column_steps", b"adc_column_steps", "adc_slice_steps", b"adc_slice_steps", "adc_step", b"adc_step", "bridge_taps", b"bridge_taps", "buffers", b"buffers", "cast_inputs", b"cast_inputs", "config", b"config", "gather_input", b"gather_input", "id", b"id", "output_channels", b"output_channels", "output_pixels", b"output_pixels", "position", b"position", "program", b"program", "segment", b"segment", "sums_input", b"sums_input", "sums_output", b"sums_output"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_adc_step", b"_adc_step", "_sums_input", b"_sums_input", "_sums_output", b"_sums_output", "adc_column_steps", b"adc_column_steps", "adc_slice_steps", b"adc_slice_steps", "adc_step", b"adc_step", "adc_step_shift", b"adc_step_shift", "bridge_taps", b"bridge_taps", "buffers", b"buffers", "cast_inputs", b"cast_inputs", "config", b"config", "gather_input", b"gather_input", "id", b"id", "output_channels", b"output_channels", "output_pixels", b"output_pixels", "position", b"position", "program", b"program", "segment", b"segment", "sums_input", b"sums_input", "sums_output", b"sums_output"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__adc_step: _TypeAlias = _typing.Literal["adc_step"]  # noqa: Y015
     _WhichOneofArgType__adc_step: _TypeAlias = _typing.Literal["_adc_step", b"_adc_step"]  # noqa: Y015

@@ -10,6 +10,8 @@ from maptools.verify.array import shape_of
 from maptools.verify.problems import Problems, in_turn, problem
 from maptools.verify.tiles import columns_of, tile_label
 
+_MAX_SHIFT = 30
+
 
 def check_adc_steps(mapping: Mapping, params: ModelParams) -> Problems:
     """Check the steps of a sound deployment. Format 1.0 has no ranges for them."""
@@ -24,7 +26,12 @@ def check_adc_steps(mapping: Mapping, params: ModelParams) -> Problems:
         yield problem("wrong_adc_step", "adc_calibration.adc_bits", message)
         return
     for index, tile in enumerate(tiles):
-        if tile.HasField("adc_step"):
+        leaks = mapping.deployment.array.on_off_ratio and tile.HasField("adc_step")
+        field = f"deployment.tiles[{index}].adc_step_shift"
+        if tile.adc_step_shift > (_MAX_SHIFT if leaks else 0):
+            message = f"{tile_label(tile)} cannot have an adc_step_shift of {tile.adc_step_shift}"
+            yield problem("out_of_range", field, message)
+        elif tile.HasField("adc_step"):
             yield from in_turn(
                 _check_measured(tile, ranges[index], index) if ranges else (),
                 _check_array_reach(tile, mapping.deployment, index)
@@ -62,7 +69,7 @@ def _check_array_reach(tile: DeployedTile, deployment: Deployment, index: int) -
     """No data calls for a step above the sum of a full subarray. A cell leaks at most its top."""
     shape = shape_of(deployment)
     reach = shape.height * 2 * (shape.top_level + 1) * 2**shape.bits_a_round
-    return _too_large(tile, reach, "sum", index)
+    return _too_large(tile, reach << tile.adc_step_shift, "sum", index)
 
 
 def _check_reach(tile: DeployedTile, params: ModelParams, index: int) -> Problems:

@@ -5,7 +5,7 @@ import pytest
 import maptools
 from maptools.core.errors import FitError
 from tests.analysis.small_chips import US, analyzed, chain, deployed
-from tests.full_chips import busy_tiles, one_isaac_array
+from tests.full_chips import busy_tiles, compiled, one_isaac_array
 
 approx = pytest.approx
 ONES = {
@@ -61,7 +61,7 @@ def test_tiles_share_routers_and_have_a_memory_of_a_fixed_size(tmp_path):
 
 def test_wide_reads_at_the_price_of_one_bit_get_a_warning(tmp_path):
     mapping = analyzed(deployed(tmp_path, *chain(2, 4), array={"input_bits": 4}))
-    assert [warning.code for warning in mapping.warnings] == ["dac_cost_of_one_bit"]
+    assert [warning.code for warning in mapping.warnings] == ["read_cost_of_other_width"]
 
 
 def test_the_planner_counts_the_arrays_time(tmp_path):
@@ -93,8 +93,10 @@ def test_isaac_has_its_published_costs(tmp_path):
     assert analysis.areas_mm2.adcs / analysis.area_mm2 == approx(0.31, abs=0.05)
 
 
-def test_a_full_hermes_has_its_published_throughput(tmp_path):
-    summary = busy_tiles(tmp_path, "hermes", 64).summary
+@pytest.mark.parametrize("channels", [[256] * 65, [512] * 17, [2048] * 2], ids=len)
+def test_a_full_hermes_has_its_published_throughput(tmp_path, channels):
+    summary = compiled(tmp_path, "hermes", *channels).summary
+    assert summary.tiles == 64
     assert (summary.tops, summary.tops_per_watt) == approx((63.1, 9.76), rel=0.1)
 
 

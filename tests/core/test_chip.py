@@ -52,7 +52,7 @@ WIRES = {"ohms_per_cell": 1, "on_ohms": 1e4}
         ({"sign": "unary"}, "sign"),
         ({"cell_bits": 0}, "cell_bits"),
         ({"input_bits": 9}, "input_bits"),
-        ({"subarray": "0x4"}, "subarray.rows"),
+        ({"subarray": "0x4"}, "subarray"),
         ({"sign": "offset", "subtract": "digital"}, "subtract"),
         ({"on_off_ratio": 10}, "on_off_ratio"),
         (PAIR | {"on_off_ratio": 1}, "on_off_ratio"),

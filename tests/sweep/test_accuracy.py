@@ -9,6 +9,7 @@ import pytest
 import maptools
 from maptools.core.errors import OptionError
 from maptools.sweep.plan import make_plan
+from maptools.sweep.trade_offs import mark_best
 from tests import command
 from tests.networks import DIGITS
 from tests.sim.subjects import QUICK, digits, digits_test_set
@@ -80,3 +81,14 @@ def test_run_and_eval_take_an_age_and_seeds(tmp_path):
     assert result["top1"] == pytest.approx(np.mean([chip["top1"] for chip in result["chips"]]))
     shown = f"{result['top1']:.2%} +- {result['deviation']['top1']:.2%}"
     assert shown in command.maptools(*words).stdout
+
+
+def test_a_lucky_chip_is_no_better_design():
+    figures = {"area_mm2": 1, "energy_joules_per_frame": 1, "frames_per_second": 1}
+    rows = [
+        {"model": "m", "key": [key], "analog.seed": seed, "status": "ok", "top1": top1, **figures}
+        for key, tops in ((1, (0.9, 0.1)), (2, (0.6, 0.7)))
+        for seed, top1 in enumerate(tops)
+    ]
+    mark_best(rows)
+    assert [row["best"] for row in rows] == [False, False, True, True]

@@ -33,6 +33,7 @@ EDITS = [
     ("adc_column_steps", lambda m: m.deployment.tiles[1].adc_column_steps.pop()),
     ("adc_column_steps", far_too_large),
     ("adc_calibration.tiles", lambda m: m.adc_calibration.tiles[1].slice_least.pop()),
+    ("adc_step_shift", lambda m: setattr(m.deployment.tiles[0], "adc_step_shift", 1)),
     ("analysis", lambda m: scale(m.chip.costs, "digital_joules", 1.1)),
     ("analysis", lambda m: scale(m.chip.costs, "tiles_per_router", 2)),
     ("analysis", lambda m: scale(m.chip.costs, "tile_memory_bytes", 2)),

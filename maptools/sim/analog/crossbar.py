@@ -29,6 +29,7 @@ from maptools.v1.options_pb2 import Stage
 # four times that. Sums are then exact, whatever the batch and the processor.
 _CELL_BITS = 13
 _CELL_LIMIT = 2**15 - 2**8
+_MAX_SHIFT = 30
 
 
 def analog_crossbars(mapping: Mapping, age: float) -> MakeCrossbar:
@@ -106,7 +107,8 @@ class AnalogCrossbar(Crossbar):
         counts = 0, layout.slices * columns
         require(len(tile.adc_column_steps) in counts, tile, "lacks the ADC step of a column")
         steps = np.array(tile.adc_column_steps or by_slice, np.int64).reshape(layout.slices, -1)
-        require(steps.all(), tile, "has no ADC step")
+        require(steps.all() and tile.adc_step_shift <= _MAX_SHIFT, tile, "has no ADC step")
+        self._step_unit = 2.0**-tile.adc_step_shift
         # One for each conversion of a subarray: [converted arrays, slices, columns].
         self._steps = np.broadcast_to(steps, (layout.converted_arrays, layout.slices, columns))
 
@@ -118,8 +120,9 @@ class AnalogCrossbar(Crossbar):
         """Return the column sums before the accumulators round them to whole numbers."""
         encoding, noisy = self._encoding, self._errors.analog.read_noise
         matrices, gain = self._written
+        gain *= self._step_unit
         largest_sum = max(matrix.reach for matrix in matrices) * encoding.reach_factor
-        is_exact = not (self._errors or noisy or encoding.leak)
+        is_exact = not (self._errors or noisy or encoding.leak) and gain == 1
         if is_exact and self._steps.max() == 1 and largest_sum <= encoding.codes[1]:
             # The ADCs can neither round nor saturate.
             return super().column_sums(streams)
@@ -130,7 +133,7 @@ class AnalogCrossbar(Crossbar):
         if not len(parts):
             return sums
         largest_code = encoding.codes[1]
-        if not (noisy or encoding.leak):
+        if not (noisy or encoding.leak) and self._step_unit == 1:
             largest_code = min(largest_code, int(largest_sum) // int(self._steps.min()) + 1)
         exact = exact_type((largest_code + 1) * 2**8 * len(self._groups))
         places = encoding.part_places[parts].astype(exact)
@@ -152,7 +155,7 @@ class AnalogCrossbar(Crossbar):
 
     def _codes(self, drives: Array, parts: Array, readers: Sequence[np.random.Generator]) -> Array:
         """Return [parts * pixels, conversions]: the codes, added over the subarrays of a column."""
-        encoding, steps, total = self._encoding, self._steps.ravel(), None
+        encoding, steps, total = self._encoding, self._steps.ravel() * self._step_unit, None
         normals = self._read_normals(len(drives) // len(parts), parts, readers) if readers else None
         for number, (rows, matrix) in enumerate(zip(self._groups, self._written[0], strict=True)):
             driven = drives[:, rows]

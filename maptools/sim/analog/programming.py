@@ -56,11 +56,15 @@ class CellErrors:
             )
             fresh, aged = (share * full - off for share in shares)
         cells = self._as_read(aged, layout, generators)
-        if not self._device.drift_compensation:
+        if not (self._device.drift_compensation and self._has_model):
             return Programmed(cells, 1.0)
-        first = _magnitude(self._as_read(fresh, layout, generators), layout)
-        now = _magnitude(cells, layout)
-        return Programmed(cells, first / now if first and now else 1.0)
+        # By the targets' signs, since the noise of the many zeros in a sparse tile is no signal.
+        signs = np.sign(_weights(levels, layout)) if layout.is_pair else 1
+        first, now = (
+            float((_weights(held, layout) * signs).sum(dtype=np.float64))
+            for held in (self._as_read(fresh, layout, generators), cells)
+        )
+        return Programmed(cells, first / now if min(first, now) > 0 else 1.0)
 
     def _as_read(self, cells: Array, layout: ArrayLayout, generators: Generators) -> Array:
         """Add the errors that do not depend on the technology, and the wires."""
@@ -82,8 +86,7 @@ class CellErrors:
         return cells
 
 
-def _magnitude(cells: Array, layout: ArrayLayout) -> float:
-    """Return the mean magnitude of the weights, as the rows would read them one at a time."""
+def _weights(cells: Array, layout: ArrayLayout) -> Array:
+    """Return the weights, with any offset, as the rows would read them one at a time."""
     slices = cells[0] - cells[1] if layout.is_pair else cells[0] + layout.off_level
-    weights = sum(one * 2.0 ** (layout.cell_bits * at) for at, one in enumerate(slices))
-    return float(np.abs(weights).mean(dtype=np.float64))
+    return np.tensordot(2.0 ** (layout.cell_bits * np.arange(layout.slices)), slices, 1)

@@ -51,7 +51,7 @@ def one_tile(folder, weights, keys, unsigned=False, bits=8, xbar=None):
 
 def set_steps(artifact, steps):
     [tile] = artifact.mapping.deployment.tiles
-    tile.adc_step = max(steps)
+    tile.adc_step, tile.adc_step_shift = max(steps), 0
     tile.adc_slice_steps[:] = steps if len(steps) > 1 else []
 
 

@@ -1,6 +1,7 @@
 """Signs, slices, reads and subarrays: against CrossSim, a plain model and the exact integers."""
 
 import json
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import pytest
 import maptools
 from maptools.sim import Simulator, run
 from maptools.sim.engine import Engine
+from tests.networks import DIGITS
 from tests.onnx_models import reference
 from tests.sim.analog.arrays import (
     REFERENCES,
@@ -17,7 +19,7 @@ from tests.sim.analog.arrays import (
     random_array,
     set_steps,
 )
-from tests.sim.subjects import compiled, same, with_errors
+from tests.sim.subjects import compiled, digits, digits_test_set, same, with_errors
 from tests.verify.subjects import stripped
 
 CASES = json.loads((REFERENCES / "slicing_adc.json").read_text())
@@ -61,7 +63,8 @@ def test_any_array_matches_the_plain_model(folder, seed):
         folder, weights, {"array": array, "precision.adc_bits": adc_bits}, unsigned, bits
     )
     [tile] = artifact.mapping.deployment.tiles
-    steps = tile.adc_slice_steps[:] or [tile.adc_step]
+    unit = Fraction(1, 2**tile.adc_step_shift)
+    steps = [step * unit for step in tile.adc_slice_steps or [tile.adc_step]]
     expected = plain_products(weights, x, array, bits, adc_bits, steps, unsigned)
     assert np.array_equal(products(artifact, x), expected)
 
@@ -75,6 +78,8 @@ def test_ideal_devices_and_wide_adcs_give_the_integer_result(model, inputs, seed
         "precision.adc_range": str(rng.choice(["tile", "column"])),
         "precision.unsigned_activations": bool(rng.integers(2)),
     }
+    if keys["array"]["sign"] != "signed" and seed % 2:
+        keys["array"]["on_off_ratio"] = float(rng.choice([3.3, 100]))
     more = {"streams_per_tile": 2, "replicate": True} if seed % 4 == 0 else {}
     artifact = compiled(model, int(rng.integers(3, 9)), xbar="32x8", set=keys, **more)
     exact = run(artifact, inputs)
@@ -143,6 +148,23 @@ def test_a_frames_result_on_a_noisy_array_does_not_depend_on_its_batch(model):
     x = reference(model, batch=40)[0]["x"]
     together = simulator.run(x)
     assert same(simulator.run(x[7:9]), {name: y[7:9] for name, y in together.items()})
+
+
+def test_wider_adcs_resolve_the_leak_of_an_offset_array():
+    x, errors = digits_test_set()[0][:50], []
+    for bits in (8, 12, 16):
+        keys = {"array.on_off_ratio": 100, "precision.adc_bits": bits}
+        artifact = digits(quantize=8, chip="isaac", set=keys)
+        exact = run(artifact, x)["logits"]
+        errors.append(np.square(run(artifact, x, analog=True)["logits"] - exact).mean())
+    assert errors[0] > 10 * errors[1] > 10 * errors[2]
+
+
+def test_an_artifact_moves_between_chips_of_equal_widths():
+    data = {"calibration": dict(np.load(DIGITS / "calibration.npz"))}
+    on_sonos = maptools.compile(digits(quantize=8), chip="sonos", **data)
+    assert on_sonos.mapping.deployment == digits(quantize=8, chip="sonos").mapping.deployment
+    assert maptools.compile(on_sonos, chip="default", **data).mapping == digits(quantize=8).mapping
 
 
 def test_a_stripped_artifact_keeps_its_array(model, inputs):

@@ -9,14 +9,16 @@ import pytest
 import maptools
 from maptools.core.age import age_seconds
 from maptools.core.errors import DataWarning, OptionError
-from maptools.sim import evaluate, run
+from maptools.sim import Simulator, evaluate, run
 from maptools.sim.analog.devices import conductances
 from maptools.sim.analog.wires import effective_conductances
+from maptools.sim.engine import Engine
 from maptools.v1.array_pb2 import DeviceModel, MemoryDevice
 from tests.networks import DIGITS
+from tests.onnx_models import Model, reference
 from tests.sim.analog.arrays import REFERENCES, one_tile, products, set_steps
 from tests.sim.analog.circuits import nodal
-from tests.sim.subjects import digits, digits_test_set, same
+from tests.sim.subjects import compiled, digits, digits_test_set, same
 
 STATISTICS = json.loads((REFERENCES / "device_statistics.json").read_text())
 DROPS = json.loads((REFERENCES / "ir_drop.json").read_text())
@@ -193,3 +195,26 @@ def test_an_age_needs_its_unit():
     for wrong in ("365", "1m", "", "d", "-1h", "1e9y", "nan", float("nan"), True, [1]):
         with pytest.raises(OptionError, match="age: expected"):
             age_seconds(wrong)
+
+
+def tile_gain(artifact, x, tile, age):
+    """Return the factor between a tile's sums and the exact ones of the same inputs."""
+    simulator = Simulator(artifact, age=age)
+    casts = simulator.trace(x)[1]
+    [crossbar] = [one for one in Engine(artifact).device.crossbars() if one.tile.id.layer == tile]
+    exact = crossbar.sums([casts[f"tile/{tile},0,0,0/cast0"]]).astype(float)
+    return (casts[f"tile/{tile},0,0,0/sums"] * exact).sum() / np.square(exact).sum()
+
+
+@pytest.mark.parametrize("array", [{}, {"input_bits": 8}, {"on_off_ratio": 10}], ids=str)
+@pytest.mark.parametrize("age", ["0s", "1d", "1y"])
+def test_compensation_restores_the_gain_of_depthwise_and_identity_convs(tmp_path, array, age):
+    m = Model()
+    y = m.op("Relu", m.conv(m.input([1, 64, 12, 12]), 64, 64, group=64))
+    for _ in range(2):
+        y = m.op("MaxPool", y, kernel_shape=[2, 2])
+    keys = {"sign": "differential", "device": {"model": "pcm", "drift_compensation": True}, **array}
+    artifact = compiled(m.save(tmp_path / "m.onnx", y), 8, set={"array": keys})
+    assert artifact.mapping.deployment.tiles[1].config.op.conv.identity
+    x = reference(tmp_path / "m.onnx")[0]
+    assert [tile_gain(artifact, x, tile, age) for tile in (0, 1)] == pytest.approx([1, 1], abs=0.05)
