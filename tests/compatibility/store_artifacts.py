@@ -24,6 +24,10 @@ ARRAYS = {
         "precision.cell_bits": 8,
     },
 }
+PROGRAMS = {
+    "chips": {"mesh": "2x2", "chips": 3},
+    "phases": {"xbar": "16x16", "mesh": "2x1", "chips": 2, "reprogram": True, "batch": 4},
+}
 
 
 def store(folder, replicate):
@@ -43,6 +47,7 @@ def store(folder, replicate):
     np.savez(folder / "quantized-outputs.npz", **maptools.run(quantized, inputs))
     store_unsigned(folder, whole, inputs)
     store_arrays(folder, whole, inputs)
+    store_programs(folder, whole, inputs)
 
 
 def store_unsigned(folder, whole, inputs):
@@ -60,6 +65,11 @@ def store_arrays(folder, whole, inputs):
         artifact = maptools.compile(whole, quantize=8, calibration=inputs, set=keys)
         artifact.save(folder / f"{name}.pb")
         np.savez(folder / f"{name}-analog-outputs.npz", **maptools.run(artifact, inputs, age="1d"))
+
+
+def store_programs(folder, whole, inputs):
+    for name, keys in PROGRAMS.items():
+        maptools.compile(whole, quantize=8, calibration=inputs, **keys).save(folder / f"{name}.pb")
 
 
 if __name__ == "__main__":

@@ -31,6 +31,8 @@ def arrays(release, name):
         (V1_1, "float.pb", "float-outputs"),
         (V1_1, "quantized.pb", "quantized-outputs"),
         (V1_1, "unsigned.pb", "unsigned-outputs"),
+        (V1_1, "chips.pb", "quantized-outputs"),
+        (V1_1, "phases.pb", "quantized-outputs"),
     ],
     ids=lambda value: Path(value).name,
 )
@@ -59,6 +61,12 @@ def test_a_stored_partial_artifact_resumes_with_its_layout(release):
 def test_the_artifacts_of_1_1_have_copies_and_packs(name):
     features = maptools.load(V1_1 / "artifacts" / name).mapping.required_features
     assert {"replication", "window_packing"} <= set(features)
+
+
+def test_the_artifacts_of_1_1_have_programs_and_partial_sums():
+    chips, phases = (maptools.load(V1_1 / f"artifacts/{name}.pb") for name in ("chips", "phases"))
+    assert {"programs", "replication"} <= set(chips.mapping.required_features)
+    assert {"programs", "partial_sums"} <= set(phases.mapping.required_features)
 
 
 def test_stored_column_steps_and_unsigned_inputs_give_the_stored_analog_outputs():

@@ -143,6 +143,14 @@ def test_remote_analog_run(client):
     assert (noisy["logits"] != client.run(artifact, IMAGES)["logits"]).any()
 
 
+def test_a_remote_compile_and_run_take_programs(client):
+    keys = {"xbar": "50x20", "mesh": "2x3", "chips": 2, "reprogram": True, "batch": 4, **QUICK}
+    artifact = client.compile(MODEL, CALIBRATION, quantize=8, **keys)
+    assert artifact == maptools.compile(MODEL, calibration=CALIBRATION, quantize=8, **keys)
+    assert (artifact.summary.chips, artifact.summary.phases) == (2, 3)
+    assert_same_arrays(client.run(artifact, IMAGES), maptools.run(artifact, IMAGES))
+
+
 def test_a_remote_run_takes_an_age(client):
     artifact = client.compile(MODEL, CALIBRATION, quantize=8, chip="hermes")
     aged = client.run(artifact, IMAGES, age="30d")
