@@ -8,6 +8,7 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from maptools import calibrate, sim, verbs
+from maptools.bringup import diff, relocate, strip
 from maptools.core import Artifact, load, load_chip
 from maptools.core.errors import MaptoolsError
 from maptools.data.samples import ImageOptions
@@ -32,13 +33,16 @@ __all__ = [
     "compile",
     "convert",
     "demo",
+    "diff",
     "evaluate",
     "find_problems",
     "inspect",
     "load",
     "load_chip",
+    "relocate",
     "report",
     "run",
+    "strip",
     "sweep",
     "verify",
 ]

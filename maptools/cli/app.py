@@ -25,6 +25,9 @@ _MODULES = {
     "report": "report",
     "sweep": "sweep",
     "convert": "convert",
+    "strip": "strip",
+    "relocate": "relocate",
+    "diff": "diff",
     "export-host": "export_host",
     "chip": "chip",
 }

@@ -5,8 +5,8 @@ import json
 import click
 
 from maptools.cli.arguments import set_option
-from maptools.cli.terminal import as_json
 from maptools.core import load_chip
+from maptools.support.proto_json import as_json
 
 
 @click.command()

@@ -11,9 +11,10 @@ import click
 from maptools.cli.arguments import FILE, analog_options
 from maptools.cli.data import image_options, range_rows
 from maptools.cli.run import load_to_run
-from maptools.cli.terminal import as_json, print_table, show_progress
+from maptools.cli.terminal import print_table, show_progress
 from maptools.core.limits import MAX_SEEDS
 from maptools.data.samples import ImageOptions
+from maptools.support.proto_json import as_json
 from maptools.support.units import counted
 from maptools.v1.evaluation_pb2 import Evaluation, OutputAgreement
 

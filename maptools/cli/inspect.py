@@ -7,7 +7,7 @@ import click
 from google.protobuf.message import Message
 
 from maptools.cli.arguments import FILE, Sizes
-from maptools.cli.terminal import as_json, print_table, print_warnings
+from maptools.cli.terminal import print_table, print_warnings
 from maptools.core import LogicalTile, load, to_dict
 from maptools.core.errors import ArtifactError
 from maptools.core.regions import Rect
@@ -16,6 +16,7 @@ from maptools.core.tile_lookup import find_tile
 from maptools.pipeline.summary import is_stale
 from maptools.report.overview import overview
 from maptools.report.signal import basis, subject, worst_channel
+from maptools.support.proto_json import as_json
 from maptools.support.text import printable
 from maptools.v1.ctg_pb2 import StreamSource
 from maptools.v1.deployment_pb2 import TileInput

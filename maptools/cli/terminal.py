@@ -8,8 +8,6 @@ from contextlib import contextmanager
 from typing import Any
 
 import click
-from google.protobuf import json_format
-from google.protobuf.message import Message
 
 from maptools.support.progress import Progress
 from maptools.support.text import printable
@@ -26,16 +24,6 @@ def print_table(rows: Iterable[Sequence[object]], indent: str = "") -> None:
     for row in cells:
         line = "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True))
         click.echo(indent + line.rstrip())
-
-
-def as_json(message: Message) -> dict[str, Any]:
-    """Return a message with snake_case names and its zeros."""
-    return json_format.MessageToDict(
-        message,
-        preserving_proto_field_name=True,
-        always_print_fields_with_no_presence=True,
-        unquote_int64_if_possible=True,
-    )
 
 
 def print_warnings(mapping: Mapping) -> None:

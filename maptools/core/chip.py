@@ -99,8 +99,8 @@ def load_chip_on(source: ChipSource, mesh: Mesh | None, changes: Sequence[ChipCh
     if not isinstance(source, Chip | Mapping | str | PathLike):
         kinds = "a preset's name, a file, a dict or a Chip"
         raise ChipError(f"chip: expected {kinds}, not {type(source).__name__}", "chip")
-    given = source if isinstance(source, Chip) else _read_chip(source)
-    chip = _read_chip("default")
+    given = source if isinstance(source, Chip) else read_chip(source)
+    chip = read_chip("default")
     if not given.name:
         chip.ClearField("name")
     # These replace the default whole, where merging would mix the two.
@@ -141,7 +141,8 @@ def _label(source: ChipSource) -> str:
     return "chip" if isinstance(source, Chip | Mapping) else str(source)
 
 
-def _read_chip(source: StrPath | Mapping[str, Any]) -> Chip:
+def read_chip(source: StrPath | Mapping[str, Any]) -> Chip:
+    """Return only the keys that the source gives, unchecked."""
     chip = Chip()
     try:
         table = source if isinstance(source, Mapping) else read_settings(_find(source))

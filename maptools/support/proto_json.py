@@ -22,6 +22,16 @@ def to_dict(message: Message) -> dict[str, Any]:
     return dict(_with_floats_in_range(table, message.DESCRIPTOR))
 
 
+def as_json(message: Message) -> dict[str, Any]:
+    """Return a message for people: with snake_case names, its zeros, and numbers unquoted."""
+    return json_format.MessageToDict(
+        message,
+        preserving_proto_field_name=True,
+        always_print_fields_with_no_presence=True,
+        unquote_int64_if_possible=True,
+    )
+
+
 def to_json(message: Message) -> str:
     return json.dumps(to_dict(message), indent=2)
 

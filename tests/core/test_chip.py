@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from maptools.cli.terminal import as_json
 from maptools.core import Chip, load_chip, preset_names
 from maptools.core.errors import ChipError, MaptoolsError
+from maptools.support.proto_json import as_json
 from maptools.v1.chip_pb2 import AdcRange
 from tests.mutation import byte_mutants
 

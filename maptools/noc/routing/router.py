@@ -75,7 +75,7 @@ def route(
     for connection in ctg.connections:
         if connection.kind == CONNECTION_KIND_MERGE:
             members = {nodes[tile] for tile in connection.sources}
-            tree, channel = _merge_tree(nodes[connection.targets[0]], members, mesh), 0
+            tree, channel = merge_tree(nodes[connection.targets[0]], members, mesh), 0
         else:
             tree, channel = routed[connection.id]
         edges = [mesh.edge(link).to_message() for link in tree]
@@ -112,6 +112,6 @@ def _route_once(
     return route_ocr(nets, mesh, progress)
 
 
-def _merge_tree(root: int, members: set[int], mesh: MeshGraph) -> list[int]:
+def merge_tree(root: int, members: set[int], mesh: MeshGraph) -> list[int]:
     """Return the shallowest tree that leads from the members to the root, inside the cluster."""
     return [mesh.reverse(link) for link in mesh.breadth_first(root, members).values() if link >= 0]
