@@ -40,13 +40,15 @@ def random_precision(seed):
     return {"unsigned_activations": rng.random() < 0.5, "adc_range": rng.choice(["tile", "column"])}
 
 
-def random_model(seed, odd=False):
+def random_model(seed, odd=False, products=False):
     """Return an ONNX model with random fan-out, joins, windows and a little host work.
 
     An `odd` one has more of what exporters do around the Convs, and more axes of size 1.
+    One with `products` is odd too, and has Gemms and MatMuls that all fit tiles.
     """
+    grower = _ProductGrower if products else _OddGrower if odd else _Grower
     for attempt in range(100):
-        model = (_OddGrower if odd else _Grower)(seed + attempt * 2**32).grow()
+        model = grower(seed + attempt * 2**32).grow()
         # ONNX infers some odd windows' sizes wrongly, and onnxruntime then refuses the whole.
         with contextlib.suppress(Exception):
             session = _session(model)
@@ -431,3 +433,78 @@ class _OddGrower(_Grower):
                 lambda: op("Mul", op("Div", x, far), far),
             ]
         )()
+
+
+class _ProductGrower(_OddGrower):
+    def moves(self):
+        return super().moves() + [self.over_tokens, self.from_the_left, self.gemm, self.stack] * 6
+
+    def reshape(self, x, *shape):
+        return self.model.op("Reshape", x, np.array(shape))
+
+    def weights(self, *shape):
+        return self.model.random(*shape, scale=0.4)
+
+    def finish(self, y, *bias_shape):
+        """Perhaps add a bias and an activation."""
+        op, rng = self.model.op, self.rng
+        if rng.random() < 0.6:
+            y = op("Add", *rng.sample([y, self.model.random(*bias_shape)], 2))
+        return op(rng.choice(["Relu", "Tanh"]), y) if rng.random() < 0.4 else y
+
+    def over_tokens(self, x, channels):
+        op, rng, (batch, _, *size) = self.model.op, self.rng, self.shapes[x]
+        if rng.random() < 0.5:
+            tokens = self.to_last(x)
+        else:
+            tokens = op("Transpose", self.reshape(x, batch, channels, -1), perm=[0, 2, 1])
+        if rng.random() < 0.3:
+            tokens = op("Softmax", tokens, axis=-1)
+        groupings = [[-1], [-1, 1], [batch, -1], [batch, *size], [1, size[0], batch, -1]]
+        tokens = self.reshape(tokens, *rng.choice(groupings), channels)
+        outputs = rng.choice([1, channels, channels, rng.randint(2, 9)])
+        shape = [*[1] * rng.choice([0, 0, 1, 3]), channels, outputs]
+        if outputs == 1 and rng.random() < 0.5:
+            shape = [channels]
+        y = self.finish(op("MatMul", tokens, self.weights(*shape)), outputs)
+        if shape[-1] == outputs == channels > 1 and rng.random() < 0.5:
+            y = op("Add", y, tokens)
+        return self.to_first(self.reshape(y, batch, *size, outputs))
+
+    def from_the_left(self, x, channels):
+        op, rng, (batch, _, *size) = self.model.op, self.rng, self.shapes[x]
+        outputs = rng.randint(1, 6)
+        if rng.random() < 0.3:  # over the axis before the last, whatever that is
+            return op("MatMul", self.weights(outputs, self.shapes[x][-2]), x)
+        y = op("MatMul", self.weights(outputs, channels), self.reshape(x, batch, channels, -1))
+        return self.reshape(self.finish(y, outputs, 1), batch, outputs, *size)
+
+    def stack(self, x, channels):
+        rng, (batch, _, *size) = self.rng, self.shapes[x]
+        groups = rng.choice([n for n in range(1, channels + 1) if channels % n == 0])
+        weights = self.weights(groups, rng.randint(1, 2), rng.randint(1, 3), channels // groups)
+        parts = self.reshape(x, batch, groups, 1, channels // groups, -1)
+        return self.reshape(self.model.op("MatMul", weights, parts), batch, -1, *size)
+
+    def gemm(self, x, channels):
+        op, rng, (batch, _, *size) = self.model.op, self.rng, self.shapes[x]
+        left, last, turned = (rng.random() < 0.5 for _ in range(3))
+        outputs, flags = rng.choice([channels, rng.randint(1, 6)]), ["transA", "transB"]
+
+        def matrix(image, width, last):
+            if last:
+                return self.reshape(self.to_last(image), -1, width)
+            return self.reshape(image, width, -1)
+
+        shape = (outputs, channels)[:: 1 if left != turned else -1]
+        operands = [matrix(x, channels, last), self.weights(*shape)][:: -1 if left else 1]
+        attributes = {flags[left]: int(last == left), flags[not left]: int(turned)}
+        if rng.random() < 0.3:
+            operands.append(matrix(self.partner(x, outputs), outputs, not left))
+        elif rng.random() < 0.7:
+            operands.append(self.model.random(*((outputs, 1) if left else (outputs,))))
+            attributes["beta"] = rng.choice([1.0, 0.5])
+        y = op("Gemm", *operands, alpha=rng.choice([1.0, 1.0, -0.7]), **attributes)
+        if left:
+            return self.reshape(y, batch, outputs, *size)
+        return self.to_first(self.reshape(y, batch, *size, outputs))

@@ -185,39 +185,6 @@ def conv_transpose(node: Node) -> Step:
     return _conv_step(node, Constant(flipped), (1, 1), pads, strides)
 
 
-def fully_connected(node: Node) -> Step:
-    """Gemm, MatMul = Conv whose window is the whole image, or 1x1 Conv over the last axis."""
-    if not node.model.fc_on_device:
-        raise Declined("fully connected layers stay on the host without --fc device")
-    weights, shape = node.constant(1, "weights").array, node.input_shape
-    if weights.ndim != 2 or node.attribute("transA", 0):
-        raise Declined("it does not multiply its input's last axis by a matrix")
-    weights = weights if node.attribute("transB", 0) else weights.T
-    if (alpha := node.attribute("alpha", 1.0)) != 1:
-        weights = weights.astype(np.float32) * np.float32(alpha)
-    outputs, inputs = weights.shape
-    layout = node.model.layouts.get(node.op.inputs[0])
-    if layout and math.prod(layout[1:4]) == inputs and math.prod(_size(layout)) <= MAX_WINDOW:
-        result = layout_of((layout.images, outputs), "nc")
-        if layout.channels_last:
-            weights = weights.reshape(outputs, *_size(layout), -1).transpose(0, 3, 1, 2)
-        weights = weights.reshape(outputs, *layout[1:4])
-    else:
-        if not (layout and layout.channels_last and layout.channels == inputs):
-            images, *pixels = shape[:-1] or (1,)
-            layout = layout_of((images, math.prod(pixels[:-1]), [1, *pixels][-1], inputs), "nhwc")
-        result = layout_of((layout.images, *_size(layout), outputs), "nhwc")
-        weights = weights[:, :, None, None]
-    output, bias = node.output(result), None
-    beta = node.attribute("beta", 1.0)
-    if beta and (addend := node.array(2, "bias")) is not None:
-        if addend.size > 1 and addend.shape[-1] != addend.size:
-            raise Declined("its bias differs from row to row")
-        bias = Constant(np.broadcast_to(addend.ravel().astype(np.float32) * beta, outputs))
-    config = convolution(layout, result, weights.shape[2:])
-    return Conv([node.input(layout)], [output], config, Constant(weights), bias)
-
-
 def pool_step(
     source: Value,
     result: Value,

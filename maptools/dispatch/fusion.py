@@ -86,6 +86,7 @@ class Fusion:
                 results = [pick(joined, first, end) for first, end in ranges]
             case Conv(config=config, weights=weights, bias=bias):
                 layer = Layer(self._name(step), layout.images, streams[0], config, weights, bias)
+                layer.addends = [box for stream in streams[1:] for box in stream]
                 layer.absorbed(step.origins)
                 results = [[self._enter(layer)]]
             case Pad(pads=pads, channels=(before, after)):

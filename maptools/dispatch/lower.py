@@ -9,7 +9,7 @@ from maptools.dispatch.orientation_1d import orient_like_input
 from maptools.dispatch.pads import absorb_crops, absorb_pads
 from maptools.dispatch.pointwise import act_step
 from maptools.dispatch.rules import RULES
-from maptools.dispatch.steps import Declined, Step
+from maptools.dispatch.steps import Conv, Declined, Step
 from maptools.dispatch.tensor_layout import CHANNELS_FIRST, CHANNELS_LAST
 from maptools.v1.onnx_operator_pb2 import Operator
 
@@ -44,6 +44,8 @@ def lower(model: Model, kept: Mapping[int, str]) -> Lowered:
             step.origins = origins
             lowered.steps[op.id] = step
             model.layouts.update(step.outputs)
+            if isinstance(step, Conv) or any(name in model.computed for name, _ in step.inputs):
+                model.computed.update(name for name, _ in step.outputs)
     absorb_pads(model, lowered.steps, lowered.reasons)
     absorb_crops(model, lowered.steps, lowered.reasons)
     return lowered
@@ -88,7 +90,7 @@ def _find_channels_last(model: Model) -> None:
             if order and moved == CHANNELS_FIRST.get(len(order)):
                 model.channels_last.update(op.inputs)
         elif (
-            op.op_type == "MatMul"
+            (op.op_type == "MatMul" and op.inputs[0] not in model.params)
             or _moves_one_channel_first(model, op)
             or (wanted_last and op.op_type not in ("Transpose", *_CHANNELS_FIRST_ONLY))
         ):

@@ -49,6 +49,16 @@ class Model:
         self.layouts: dict[str, TensorLayout] = {}
         # Tensors that a later Transpose shows to be channels-last.
         self.channels_last: set[str] = set()
+        # Tensors whose layout comes from a Conv, and not from a guess.
+        self.computed: set[str] = set()
+        self.batch = self._batch(origin)
+
+    def _batch(self, origin: OriginGraph) -> int:
+        """Return the images of a frame, as the first Conv or else the first input shows them."""
+        names = [op.inputs[0] for op in self.operators if op.op_type in ("Conv", "ConvTranspose")]
+        infos = (*(self.infos[name] for name in names), *origin.inputs)
+        shapes = (static_shape(info) or () for info in infos)
+        return next((shape[0] for shape in shapes if len(shape) > 1 and shape[0]), 1)
 
     def is_used(self, name: str) -> bool:
         return bool(name) and (name in self.outputs or bool(self.readers[name]))
@@ -89,6 +99,16 @@ class Model:
         if axes is None:
             raise Declined("its input's axes are no longer channels and pixels")
         return axes
+
+    def channel_axis(self, value: Value) -> int:
+        """Return the axis of the channels. Around products, pixels may be grouped in any way."""
+        shape, layout = self.shape(value.name), value.layout
+        if self.fc_on_device and layout.channels > 1:
+            stride = 1 if layout.channels_last else layout.height * layout.width
+            for axis, size in enumerate(shape):
+                if (size, math.prod(shape[axis + 1 :])) == (layout.channels, stride):
+                    return axis
+        return self.axes(value).index("c")
 
 
 class Node:
@@ -162,6 +182,6 @@ class Node:
             raise Declined("it broadcasts its input to another shape")
         if constant.size > 1:
             sizes = (1,) * (len(shape) - constant.ndim) + constant.shape
-            if sizes[self.model.axes(value).index("c")] != constant.size:
+            if sizes[self.model.channel_axis(value)] != constant.size:
                 raise Declined("its constant differs from pixel to pixel")
         return np.broadcast_to(constant.astype(np.float64).ravel(), value.layout.channels)

@@ -12,7 +12,7 @@ from maptools.v1.geometry_pb2 import Extent, Padding
 
 def orient_like_input(step: Step, produced: TensorLayout | None) -> Step:
     """Return the step, transposed if its input was produced as a row and is read as a column."""
-    if not isinstance(step, Conv | Pool):
+    if not isinstance(step, Conv | Pool) or len(step.inputs) > 1:
         return step
     (source,), (result,) = step.inputs, step.outputs
     both_1d = source.layout.is_1d and result.layout.is_1d

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from maptools.dispatch import conv_pool, pads, pointwise, resize, views
+from maptools.dispatch import conv_pool, pads, pointwise, products, resize, views
 from maptools.dispatch.model_index import Node
 from maptools.dispatch.steps import Step
 
@@ -11,7 +11,7 @@ Rule = Callable[[Node], Step]
 _STANDARD: dict[Rule, tuple[str, ...]] = {
     conv_pool.conv: ("Conv",),
     conv_pool.conv_transpose: ("ConvTranspose",),
-    conv_pool.fully_connected: ("Gemm", "MatMul"),
+    products.fully_connected: ("Gemm", "MatMul"),
     conv_pool.pool: ("MaxPool", "AveragePool"),
     conv_pool.global_pool: ("GlobalMaxPool", "GlobalAveragePool"),
     conv_pool.reduce: ("ReduceMax", "ReduceMean"),

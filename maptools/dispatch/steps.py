@@ -33,6 +33,8 @@ class Step:
 
 @dataclass(eq=False)
 class Conv(Step):
+    """A second input, which only a Gemm has, is added to the result."""
+
     config: Convolution
     weights: Constant
     bias: Constant | None

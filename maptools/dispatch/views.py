@@ -1,12 +1,13 @@
 """Rules for operators that compute nothing: they reshape, reorder, join or pick values."""
 
+import math
 from itertools import accumulate, pairwise
 
 from maptools.dispatch.conv_pool import NO_PADS, padding, pool_step
 from maptools.dispatch.model_index import Node
 from maptools.dispatch.pads import zero_channels
 from maptools.dispatch.steps import Crop, Declined, Step, View
-from maptools.dispatch.tensor_layout import layout_of
+from maptools.dispatch.tensor_layout import layout_of, resized
 
 
 def same_elements(node: Node) -> Step:
@@ -22,19 +23,17 @@ def same_elements(node: Node) -> Step:
 
 def transpose(node: Node) -> Step:
     """A stream has no axis order, so moving the channels first or last is free."""
-    source = node.input()
-    axes = node.model.axes(source)
-    order = node.attribute("perm") or reversed(range(len(axes)))
-    moved = "".join(axes[axis] for axis in order)
-
-    def significant(names: str) -> list[str]:
-        return [name for name in names if source.layout.sizes[name] > 1]
-
-    for target in ("nchw", "nhwc"):
-        if significant(moved) == significant(target):
-            layout = layout_of(tuple(source.layout.sizes[name] for name in target), target)
-            return View([source], [node.output(layout)], [(0, layout.channels)])
-    raise Declined("it does more than move the channels first or last")
+    source, shape = node.input(), node.input_shape
+    layout, channel_axis = source.layout, node.model.channel_axis(source)
+    order = [range(len(shape))[at] for at in node.attribute("perm") or range(len(shape))[::-1]]
+    others = [axis for axis in order if axis != channel_axis and shape[axis] > 1]
+    before = math.prod(shape[axis] for axis in order[: order.index(channel_axis)])
+    is_first = before == layout.images or layout.channels == 1
+    is_last = before == layout.images * layout.height * layout.width
+    if others != sorted(others) or not (is_first or is_last):
+        raise Declined("it does more than move the channels first or last")
+    result = node.output(resized(layout, layout.height, layout.width, is_last))
+    return View([source], [result], [(0, layout.channels)])
 
 
 def concat(node: Node) -> Step:

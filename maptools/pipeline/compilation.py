@@ -12,7 +12,7 @@ from maptools.data.samples import ImageOptions, Samples
 from maptools.onnx_io.model_source import ModelSource
 from maptools.support.progress import Progress
 from maptools.v1.mapping_pb2 import Mapping, Warning
-from maptools.v1.options_pb2 import FC_TARGET_DEVICE, CompileOptions
+from maptools.v1.options_pb2 import FC_TARGET_DEVICE, STAGE_DISPATCH, CompileOptions
 
 
 @dataclass
@@ -47,8 +47,10 @@ class Compilation:
         host, device, self.artifact.params = dispatch(
             origin, params, mapping.chip, fc_on_device, kept
         )
-        told = dispatch_warnings(origin, host, device)
-        mapping.warnings.extend([each for each in told if each not in mapping.warnings])
+        # Quantizing may dispatch again, and the shares in the first warnings then no longer hold.
+        others = [each for each in mapping.warnings if each.stage != STAGE_DISPATCH]
+        del mapping.warnings[:]
+        mapping.warnings.extend([*others, *dispatch_warnings(origin, host, device)])
         mapping.host_graph.CopyFrom(host)
         mapping.device_graph.CopyFrom(device)
 

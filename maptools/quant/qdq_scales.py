@@ -172,6 +172,8 @@ class QdqScales:
         for layer in device.operators:
             before = self._device.operators[layer.id]
             if (own := self.weight_scales(before)) is None:
+                if self._declared_weights(before) and not before.config.conv.identity:
+                    lost.append(layer.name)  # their scales do not run along the outputs
                 continue
             config = layer.config.conv_quant_config
             inputs = ChannelQParams.join(
@@ -195,8 +197,7 @@ class QdqScales:
     def weight_scales(self, layer: DeviceOperator) -> Array | None:
         """Return, for each output channel, the scale on which its weights should lie."""
         weights = self._params[layer.config.conv.weights]
-        read = (name for number in layer.origins for name in self._operators[number].inputs[1:2])
-        name = next((name for name in read if name in self._weights), None)
+        name = self._declared_weights(layer)
         if name is None or len(self._weights[name].scales) not in (1, len(weights)):
             return None
         scales: Array = self._folded_factors(layer, name) * np.array(self._weights[name].scales)
@@ -206,6 +207,14 @@ class QdqScales:
             spare_bits = self._spare_bits - weights[0].size.bit_length() - 2
             scales = scales / 2 ** max(min(self._weight_bits - 2, spare_bits), 0)
         return scales
+
+    def _declared_weights(self, layer: DeviceOperator) -> str | None:
+        """Return the first quantized param that the layer reads as weights."""
+        for op in (self._operators[number] for number in layer.origins):
+            for name in op.inputs[0 if op.op_type in ("Gemm", "MatMul") else 1 : 2]:
+                if name in self._weights:
+                    return name
+        return None
 
     def _folded_factors(self, layer: DeviceOperator, name: str) -> Array:
         """Return by how much a folded BatchNormalization has scaled each channel of a param."""

@@ -18,8 +18,8 @@ from maptools.verify.device import is_inbound
 from maptools.verify.onnx_graphs import tensors_by_name
 from maptools.verify.problems import Problems, problem, quoted
 
-# By type: the axis on which an operator with weights has its channels.
-_WEIGHTED = {"Conv": 1, "ConvTranspose": 1, "Gemm": -1, "MatMul": -1}
+_CONVS = ("Conv", "ConvTranspose")
+_PRODUCTS = ("Gemm", "MatMul")
 _CHANNELS_FIRST = (
     *("MaxPool", "AveragePool", "GlobalMaxPool", "GlobalAveragePool"),
     "BatchNormalization",
@@ -82,7 +82,7 @@ class _Model:
     def __init__(self, origin: OriginGraph, host: HostGraph, params: ModelParams) -> None:
         on_host = {entry.op.id for entry in host.operators}
         constants = {info.name for info in origin.constants}
-        self._tensors = tensors_by_name(origin)
+        self._tensors, self._constants = tensors_by_name(origin), constants
         # The device reads through a view also where the host computes it for its own use.
         self._operators = [
             op
@@ -90,9 +90,31 @@ class _Model:
             if op.id not in on_host or is_view(op, self._tensors, constants, params)
         ]
         self._readers: dict[str, list[Operator]] = defaultdict(list)
+        # By tensor: the operators that multiply it by weights, and the Gemms that add it.
+        self._weighers: dict[str, list[Operator]] = defaultdict(list)
+        self._adders: dict[str, list[Operator]] = defaultdict(list)
         for op in self._operators:
-            for name in op.inputs[:1] if op.op_type in _WEIGHTED else op.inputs:
-                self._readers[name].append(op)
+            if op.op_type not in (*_CONVS, *_PRODUCTS):
+                for name in op.inputs:
+                    self._readers[name].append(op)
+            elif len(op.inputs) > 1:
+                self._weighers[op.inputs[self._has_weights_first(op)]].append(op)
+                for name in op.inputs[2:] if op.op_type == "Gemm" else ():
+                    self._adders[name].append(op)
+
+    def _has_weights_first(self, op: Operator) -> bool:
+        return op.op_type in _PRODUCTS and op.inputs[1] not in self._constants
+
+    def _summed(self, op: Operator) -> tuple[int, int, int]:
+        """Return the size and the stride of the axis that a product sums, and the other's size."""
+        is_right = self._has_weights_first(op)
+        flag = "transB" if is_right else "transA"
+        is_turned = any(entry.name == flag and entry.int_value for entry in op.attributes)
+        shape = self._shape(op.inputs[is_right])
+        rows, columns = (1, 1, *shape)[-2:]
+        if is_right != is_turned and len(shape) > 1:
+            return rows, columns, columns
+        return columns, 1, rows
 
     def _shape(self, name: str) -> tuple[int, ...]:
         return (static_shape(self._tensors[name]) or ()) if name in self._tensors else ()
@@ -103,20 +125,32 @@ class _Model:
 
     def is_weighted(self, channels: _Channels) -> bool:
         """Say if an operator with weights can read the tensor with these channels."""
-        name = channels.tensor
-        for axis in (_WEIGHTED.get(op.op_type) for op in self._readers[name]):
+        return any(self._reads(op, channels) for op in self._weighers[channels.tensor])
+
+    def _reads(self, op: Operator, channels: _Channels) -> bool:
+        if op.op_type in _CONVS:
+            return channels in self._along(channels.tensor, 1)
+        size, stride, _ = self._summed(op)
+        if stride == 1:
             # The weights of a product over a whole image were sorted to suit its order.
-            is_whole = axis == -1 and self._shape(name)[-1:] != (channels.number,)
-            if is_whole or (axis and channels in self._along(name, axis)):
-                return True
-        return False
+            return channels.number != size or channels.stride == 1
+        # A stack of weights takes the summed axes of several matrices as its channels.
+        return channels.number == size == 1 or channels.stride == stride
+
+    def _written(self, op: Operator) -> Iterator[_Channels]:
+        """Yield the channels that an operator with weights gives."""
+        if op.op_type in _CONVS:
+            yield from self._along(op.outputs[0], 1)
+            return
+        is_first, (size, _, vectors) = self._has_weights_first(op), self._summed(op)
+        number = math.prod(self._shape(op.inputs[not is_first])) // max(size, 1)
+        yield _Channels(op.outputs[0], number, vectors if is_first and number > 1 else 1)
 
     def computed(self, imported: Iterable[_Channels]) -> set[_Channels]:
         """Return the ways in which the device can come to have tensors that it computes."""
         starts = [later for channels in imported for later in self._next(channels)]
-        for op in self._operators:
-            if op.op_type in _WEIGHTED:
-                starts += self._along(op.outputs[0], _WEIGHTED[op.op_type])
+        for operators in self._weighers.values():
+            starts += (channels for op in operators for channels in self._written(op))
         return set(self.reached(starts))
 
     def reached(self, starts: Iterable[_Channels]) -> Iterator[_Channels]:
@@ -131,8 +165,10 @@ class _Model:
         name = channels.tensor
         shape = self._shape(name)
         axes = [axis for axis in range(len(shape)) if channels in self._along(name, axis)]
+        for op in self._adders[name]:
+            yield channels._replace(tensor=op.outputs[0])
         for op in self._readers[name]:
-            for output in op.outputs if op.op_type not in _WEIGHTED else ():
+            for output in op.outputs:
                 result = self._shape(output)
                 if op.op_type == "Transpose":
                     given = [entry.ints.values for entry in op.attributes if entry.name == "perm"]

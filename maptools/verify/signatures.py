@@ -199,7 +199,10 @@ def _matmul(node: _Node) -> bool:
     left, right = node.inputs
     if not left or not right or left[-1] != right[-2:][0]:
         return False
-    return len(right) != 2 or node.y == (*left[:-1], right[1])
+    columns = list(zip_longest(left[-3::-1], right[-3::-1], fillvalue=1))
+    stack = [first if second == 1 else second for first, second in reversed(columns)]
+    matrix = (*left[-2:-1], *(right[-1:] if len(right) > 1 else ()))
+    return all(1 in pair or pair[0] == pair[1] for pair in columns) and node.y == (*stack, *matrix)
 
 
 _RULES: list[tuple[str, int, int, Callable[[_Node], bool]]] = [
