@@ -10,7 +10,8 @@ import onnx
 
 ROOT = Path(__file__).resolve().parents[1]
 SKELETONS = ROOT / "tests" / "models" / "networks"
-NETWORKS = sorted(path.stem for path in SKELETONS.glob("*.skel"))
+# The CNNs. The transformer has tests of its own.
+NETWORKS = sorted({path.stem for path in SKELETONS.glob("*.skel")} - {"deit_tiny"})
 EDGE = ROOT / "tests" / "models" / "edge"
 EDGE_CASES = sorted(EDGE.glob("*.onnx"))
 FOREIGN = ROOT / "tests" / "models" / "foreign"

@@ -500,7 +500,12 @@ class _ProductGrower(_OddGrower):
         operands = [matrix(x, channels, last), self.weights(*shape)][:: -1 if left else 1]
         attributes = {flags[left]: int(last == left), flags[not left]: int(turned)}
         if rng.random() < 0.3:
-            operands.append(matrix(self.partner(x, outputs), outputs, not left))
+            other = (
+                self.partner(x, channels)
+                if outputs == channels
+                else self.conv(x, channels, outputs)
+            )
+            operands.append(matrix(other, outputs, not left))
         elif rng.random() < 0.7:
             operands.append(self.model.random(*((outputs, 1) if left else (outputs,))))
             attributes["beta"] = rng.choice([1.0, 0.5])

@@ -34,7 +34,7 @@ def seen_as(artifact):
 
 
 def product(left, right, weights_first=False, bias=None, dtype=np.float32, **attributes):
-    m = Model()
+    m = Model(seed=1)  # with the inputs' seed, the weights would be the inputs
     shape, weights = (right, left) if weights_first else (left, right)
     x = m.input(shape, data_type=onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
     operands = [x, m.random(*weights).astype(dtype)][:: -1 if weights_first else 1]
