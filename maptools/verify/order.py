@@ -31,6 +31,7 @@ from maptools.verify.figures import check_features, check_summary
 from maptools.verify.header import check_header, is_stripped
 from maptools.verify.input_ranges import check_input_ranges
 from maptools.verify.integers import check_integers, check_record, precision_of
+from maptools.verify.joined import check_joined
 from maptools.verify.latency import check_latency
 from maptools.verify.mesh import Grid, check_layout, check_mesh, check_routing, place_of
 from maptools.verify.onnx_graphs import check_host, check_origin, check_tensors
@@ -52,6 +53,7 @@ from maptools.verify.segments import (
 )
 from maptools.verify.signal import check_signal
 from maptools.verify.streams import check_stream_bounds, check_streams
+from maptools.verify.system import check_system
 from maptools.verify.tables import Tables
 from maptools.verify.tiles import check_ids, check_tiles, final_roots, tile_label
 from maptools.verify.workload import Workload, workloads
@@ -248,6 +250,10 @@ def _estimate_checks(
         own = (analysis.programs or [analysis])[number] if is_analyzed else None
         problems = in_program(first_failing(_work_checks(own, work, grid)), number, len(works))
         yield _moved(problems, f"analysis.programs[{number}]") if analysis.programs else problems
+    if analysis.programs:
+        yield check_joined(analysis, deployment)
+    if analysis.HasField("system"):
+        yield check_system(mapping, works)
 
 
 def _work_checks(analysis: Analysis | None, work: Workload, grid: Grid) -> Iterator[Problems]:

@@ -11,7 +11,7 @@ from maptools.v1.noc_pb2 import Route, Routing
 from maptools.verify.array import ArrayShape, divide_up
 from maptools.verify.clusters import footprints_of
 from maptools.verify.connections import MERGE, carried_area
-from maptools.verify.device import brings_pixels
+from maptools.verify.device import PARTIAL_SUMS, brings_pixels, values_of
 from maptools.verify.mesh import Link, Place, link_of, place_of
 from maptools.verify.pixels import Area, Footprint, pack_of
 from maptools.verify.programs import segment_programs, tiles_by_program
@@ -138,6 +138,11 @@ class Workload:
     def bridge_pixel_seconds(self) -> float:
         rate = self.chip.timing.bridge_pixels_per_second
         return 1 / rate if rate else 0.0
+
+    def bits_of(self, bridge: Bridge) -> int:
+        is_wide = bridge.cut == PARTIAL_SUMS
+        width = self.precision.accumulator_bits if is_wide else self.activation_bits
+        return values_of(bridge) * width
 
     def read_seconds(self, work: TileWork) -> float:
         timing, array = self.chip.timing, self.array

@@ -80,3 +80,10 @@ def stripped(artifact, keep=()):
         if field.name not in kept:
             mapping.ClearField(field.name)
     return Artifact(mapping, artifact.params)
+
+
+def in_programs(quantized=True, **options):
+    """Two chips in six phases, with cuts of streams and of partial sums."""
+    return compiled(
+        quantized, **{"mesh": "2x1", "chips": 2, "reprogram": True, "batch": 4} | options
+    )

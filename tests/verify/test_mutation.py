@@ -15,12 +15,12 @@ from click.testing import CliRunner
 import maptools
 from maptools.cli.inspect import command as inspect_command
 from maptools.core.artifact import Artifact
-from maptools.core.errors import MaptoolsError, OptionError
+from maptools.core.errors import FitError, MaptoolsError, OptionError
 from maptools.deploy import deploy
 from maptools.verify import find_problems
 from tests.mutation import byte_mutants, field_mutants
 from tests.verify import edits
-from tests.verify.subjects import INPUTS, compiled, stripped
+from tests.verify.subjects import INPUTS, compiled, in_programs, stripped
 
 COUNT = int(os.environ.get("MUTANTS", 50))
 
@@ -84,6 +84,33 @@ def test_mutated_fields_get_our_own_errors(quantized, strip):
     sound = survivors(field_mutants(artifact.to_message(), COUNT, changes=3), figures=True)
     assert len(sound) < COUNT // 5
     count_runs(sound)
+
+
+@both_kinds
+@pytest.mark.parametrize("form", ["partition", "tile", "analyze", "stripped"])
+def test_mutated_programs_are_refused_or_compute_the_same(quantized, form):
+    expected = maptools.run(in_programs(quantized), INPUTS)
+    owner = "ctg" if form == "tile" else "deployment"
+    parts = [f"{owner}.{name}" for name in ("programs", "bridges", "schedule", "batch", "routers")]
+    names = "program", "segment", "sums_input", "sums_output", "bridge_taps", "cast_inputs"
+    parts += [f"{owner}.tiles.{name}" for name in names]
+    if form == "stripped":
+        artifact = stripped(in_programs(quantized), ["chip", "analysis", "summary"])
+    else:
+        artifact = in_programs(quantized, stop_after=form)
+    message = artifact.to_message()
+    for changes in (1, 3):
+        survivors(field_mutants(message, COUNT // 2, quantized, None, changes), figures=True)
+    parts = ["partition"] if form == "partition" else parts
+    sound = survivors(field_mutants(message, COUNT, quantized, parts))
+    assert len(sound) < COUNT // 2
+    for change, mutant in sound:
+        # Without the DeviceGraph, nothing says what the model's own bridges should be.
+        if form == "stripped" and (".quant" in change or ".view" in change):
+            continue
+        # Only the tiler knows where it cuts a layer, and only the placer what fits.
+        with noting(change), suppress(*([OptionError, FitError] if form == "partition" else [])):
+            assert_computes(mutant if form == "stripped" else deployed(mutant), expected, quantized)
 
 
 def with_new_tables(mutants):
