@@ -21,6 +21,8 @@ def partitioned(mapping: Mapping, build: Build, max_tiles: int) -> Mapping:
     timing, options = ChipTiming(chip, mapping.quantization), mapping.provenance.options
     names = [info.name for info in (*origin.inputs, *origin.tensors, *origin.constants)]
     names += [bridge.view.tensor.name for bridge in mapping.device_graph.bridges]
+    for layer in mapping.device_graph.operators:
+        names += layer.config.conv.weights, layer.config.bias, layer.tqc.table.param
     while True:
         trial = Mapping(partition=partition(loads, room, timing, options, names))
         trial.MergeFrom(mapping)

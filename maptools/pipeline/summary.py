@@ -105,7 +105,8 @@ def _count_work(mapping: Mapping, summary: Summary) -> None:
     for root in (tile for tile in mapping.ctg.tiles if is_root(tile.id)):
         footprint = Footprint.of_root(root.config)
         summary.reads_per_frame = max(summary.reads_per_frame, footprint.reads)
-        computed[root.id.layer] += footprint.summed.pixels * root.config.xbar_num_ochan
+        if not root.HasField("sums_output"):  # the pieces of a cluster count once
+            computed[root.id.layer] += footprint.summed.pixels * root.config.xbar_num_ochan
     work, frame_work, images = 0.0, 0.0, layer_images(mapping.device_graph)
     for layer, conv, weights in _model_weights(mapping):
         # The zeros that a ConvTranspose inserts are no work of the model's.

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from maptools.analysis.costs import CostModel
 from maptools.core.workload import Workload
 from maptools.v1.partition_pb2 import Program
 
@@ -30,7 +31,7 @@ def rewrites(works: Sequence[Workload], programs: Sequence[Program]) -> Rewrites
         seconds[number] = sum(rows[:: writing.tiles_at_once or len(rows)]) * writing.row_seconds
         weights = sum(tile.rows * tile.sums for tile in work.tiles)
         bits[number] = weights * work.timing.weight_bits
-        cells += weights * array.slices * array.arrays
+        cells += weights * array.slices * array.arrays * CostModel(work).cell_factor
         uses.update((program.chip, *tile.at) for tile in work.tiles)
     joules = cells * works[0].chip.writing.cell_joules
     return Rewrites(seconds, bits, joules, max(uses.values(), default=0))
