@@ -108,7 +108,9 @@ def _exists(use: ResourceUse, deployment: Deployment, grid: Grid) -> bool:
 
 
 def _check_simulated(analysis: Analysis, tiles: Sequence[DeployedTile], first: int) -> Problems:
-    for name in ("frames_per_second", "latency_seconds"):
+    # A program may have only channels that nothing reads, and then no output to wait for.
+    has_output = any(tile.bridge_taps or tile.HasField("sums_output") for tile in tiles)
+    for name in ("frames_per_second", "latency_seconds")[: 1 + has_output]:
         if bool(figure := getattr(analysis, name)) != analysis.simulated:
             was = "was" if analysis.simulated else "was not"
             message = f"the analysis has {name} {figure:,}, and says that it {was} simulated"

@@ -40,13 +40,18 @@ from maptools.verify.partition import check_partition, check_tiles_follow_partit
 from maptools.verify.pieces import check_pieces
 from maptools.verify.plans import check_plans, check_tiles_follow_plans
 from maptools.verify.problems import Problems, at_most, first_failing, numbered
-from maptools.verify.programs import check_batch, check_programs, check_turns, in_program
+from maptools.verify.programs import (
+    check_batch,
+    check_forward,
+    check_programs,
+    check_turns,
+    in_program,
+)
 from maptools.verify.rates import busy_times, check_rates
 from maptools.verify.schedule import check_schedule
 from maptools.verify.segments import (
     check_borders,
     check_divided_schedule,
-    check_forward,
     check_origins,
     check_own_lists,
     check_segments,
@@ -125,11 +130,11 @@ def _ctg_checks(
         yield check_cut_values(ctg, device, precision_of(mapping))
         yield check_cut_names(ctg, origin, host, params)
         yield check_schedule(origin, host, ctg, params)
-        yield chain(check_forward(ctg), check_divided_schedule(ctg, device))
+        yield check_divided_schedule(ctg, device)
 
 
 def _program_checks(owner: CTG | Deployment, field: str) -> Iterator[Problems]:
-    yield check_programs(owner, field)
+    yield chain(check_programs(owner, field), check_forward(owner, field))
     yield check_kinds(owner.bridges, bool(owner.programs), f"{field}.bridges")
     yield check_bridges(owner.bridges, f"{field}.bridges")
     yield check_cuts(owner, field)
@@ -224,7 +229,6 @@ def _stripped_checks(mapping: Mapping, params: ModelParams, figures: bool) -> It
     yield check_cut_names(ctg, deployment, mapping.host_graph, params)
     yield check_integers(device, params, precision, described=False)
     yield check_schedule(deployment, mapping.host_graph, ctg, params)
-    yield check_forward(ctg)
     yield check_routing(ctg, mapping.layout, routing, chip)
     yield check_adc_steps(mapping, params)
     yield from _estimate_checks(mapping, ctg, routing, grid)

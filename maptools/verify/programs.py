@@ -89,6 +89,15 @@ def check_programs(owner: CTG | Deployment, field: str) -> Problems:
     )
 
 
+def check_forward(owner: CTG | Deployment, field: str) -> Problems:
+    """Programs rise with their segments, so the schedule never returns to an earlier one."""
+    entries = [(at, one.device) for at, one in enumerate(owner.schedule) if one.HasField("device")]
+    for (_, earlier), (index, later) in pairwise(entries if owner.programs else ()):
+        if later < earlier:
+            message = f"the schedule goes back from device segment {earlier} to {later}"
+            yield problem("wrong_schedule", f"{field}.schedule[{index}]", message)
+
+
 def _check_numbers(tiles: Sequence[Tile], count: int, field: str) -> Problems:
     program, segment = 0, -1
     for index, tile in enumerate(tiles):

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
 
 from maptools.v1.ctg_pb2 import CTG, CTGTile
 from maptools.v1.graph_pb2 import Bridge, DeviceGraph, Segment
@@ -67,15 +66,6 @@ def check_segments(ctg: CTG, device: DeviceGraph) -> Problems:
             message = f"{tile_label(tile)} is in segment {tile.segment}, and its layer in {number}"
             yield problem("wrong_schedule", f"ctg.tiles[{index}].segment", message)
             return
-
-
-def check_forward(ctg: CTG) -> Problems:
-    """Check a schedule that runs each segment once. Programs rise with their segments."""
-    entries = [(at, one.device) for at, one in enumerate(ctg.schedule) if one.HasField("device")]
-    for (_, earlier), (index, later) in pairwise(entries if ctg.programs else ()):
-        if later < earlier:
-            message = f"the schedule goes back from device segment {earlier} to {later}"
-            yield problem("wrong_schedule", f"ctg.schedule[{index}]", message)
 
 
 def check_divided_schedule(ctg: CTG, device: DeviceGraph) -> Problems:

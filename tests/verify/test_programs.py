@@ -1,5 +1,6 @@
 """Mappings of several programs: right ones pass, and each fault in a plan or a cut is named."""
 
+import numpy as np
 import onnx
 import pytest
 
@@ -13,9 +14,10 @@ from maptools.v1.graph_pb2 import (
 )
 from maptools.v1.tensor_pb2 import DATA_TYPE_FLOAT16, DATA_TYPE_FLOAT32
 from maptools.verify import find_problems
+from tests.onnx_models import Model
 from tests.random_graphs import random_chip, random_model
 from tests.verify.faults import assert_named, damage
-from tests.verify.subjects import compiled, in_programs, stripped
+from tests.verify.subjects import build_model, compiled, in_programs, stripped
 
 KEPT = "chip", "provenance", "replication", "partition", "analysis", "summary"
 WAYS = {
@@ -86,7 +88,7 @@ def read_what_a_later_phase_makes(owner):
     owner.tiles[0].cast_inputs[0].bridge = early.id
 
 
-@damage(EITHER, "unavailable", "nothing has produced it")
+@damage(EITHER, "wrong_schedule", "goes back from device segment 1 to 0")
 def run_a_reader_before_its_maker(owner):
     owner.schedule[0].device, owner.schedule[1].device = 1, 0
 
@@ -119,8 +121,9 @@ def drop_a_row_of_a_piece(owner):
 
 @damage(EITHER, "weight_cell", "have two cells each")
 def repeat_a_row_in_the_next_piece(owner):
-    runs = first_with(owner, "sums_input").config.xbar_icfg.runs
-    runs[0].position = 0
+    run = first_with(owner, "sums_input").config.xbar_icfg.runs[0]
+    run.channels.first, run.channels.end, run.offset = 0, 2, 0
+    first_with(owner, "sums_input").config.xbar_num_ichan = 4
 
 
 @damage(EITHER, "mismatch", "hands its sums on")
@@ -308,7 +311,7 @@ def start_at_no_layer(m):
 
 @damage(WHOLE, "mismatch", "the partition plans it for program")
 def plan_another_cut(m):
-    next(plan for plan in m.partition.programs if plan.tile).tile -= 1
+    next(plan for plan in m.partition.programs if plan.tile).tile += 1
 
 
 @damage(WHOLE, "duplicate", "starts with their prefix")
@@ -333,14 +336,10 @@ def scale_a_share_of_an_output(m):
 
 @damage(WHOLE, "wrong_stream", "not from channel")
 def read_the_cut_of_another_cluster(m):
-    by_segment = {}
-    for tile, stream in bridge_readers(m.ctg):
-        bridge = m.ctg.bridges[stream.bridge]
-        key = tile.segment, bridge.channels.end
-        first = by_segment.setdefault(key, stream)
-        if bridge.cut and first.bridge != stream.bridge:
-            first.bridge, stream.bridge = stream.bridge, first.bridge
-            return
+    """The first root of layer 2 reads layer 1 and adds layer 0, and both come through cuts."""
+    root = first_with(m.ctg, "gather_input")
+    cast, gather = root.cast_inputs[0], root.gather_input
+    cast.bridge, gather.bridge = gather.bridge, cast.bridge
 
 
 @damage(WHOLE, "wrong_features", "lacks 'partial_sums'")
@@ -371,20 +370,33 @@ def test_damage_to_a_whole_artifact_is_named(edit, code, words):
 
 
 def test_no_connection_leaves_its_program():
-    artifact = compiled(**WAYS["chips"], stop_after="tile")
+    artifact = in_programs(stop_after="tile")
     ctg = artifact.mapping.ctg
-    casts = {c.sources[0]: c for c in ctg.connections if c.kind == CONNECTION_KIND_CAST}
-    for index, tile in enumerate(ctg.tiles):
-        for stream in (s for s in tile.cast_inputs if ctg.bridges[s.bridge].cut):
-            name = ctg.bridges[stream.bridge].view.tensor.name
-            for root, cast in casts.items():
-                taps = ctg.tiles[root].bridge_taps
-                if any(ctg.bridges[tap.bridge].view.tensor.name == name for tap in taps):
-                    stream.connection = cast.id
-                    cast.targets.append(index)
-                    assert_named(artifact, "wrong_schedule", ["connection", "joins", "program 1"])
-                    return
-    pytest.fail("no cut has a connection beside it")
+    reader = next(index for index, tile in enumerate(ctg.tiles) if tile.id.layer == 1)
+    ctg.tiles[reader].cast_inputs[0].connection = number = len(ctg.connections)
+    ctg.connections.add(
+        id=number, kind=CONNECTION_KIND_CAST, sources=[0], targets=[reader], load=8 * 8 * 4
+    )
+    assert_named(artifact, "wrong_schedule", ["connection", "program 0 to", "program 2"])
+
+
+def test_a_layer_may_be_named_like_the_cuts(tmp_path):
+    model = onnx.load(build_model(tmp_path / "m.onnx"))
+    model.graph.node[0].name = "cut"
+    onnx.save(model, path := tmp_path / "named.onnx")
+    keywords = {"quantize": 8, "random_calibration": True, "stop_after": "tile", "xbar": "16x4"}
+    artifact = maptools.compile(path, **keywords, **WAYS["chips"])
+    assert any(name.startswith("cut/") for name in artifact.params)
+
+
+def test_a_program_may_have_only_channels_that_nothing_reads(tmp_path):
+    model = Model()
+    wide = model.conv(model.input([1, 3, 8, 8]), 3, 8, (1, 1))
+    half = model.op("Slice", wide, *(np.int64([number]) for number in (4, 8, 1)))
+    path = model.save(tmp_path / "m.onnx", model.conv(half, 4, 4, (1, 1)))
+    artifact = maptools.compile(path, xbar="16x4", mesh="1x1", reprogram=True)
+    assert artifact.mapping.analysis.programs[0].latency_seconds == 0
+    assert_sound(artifact)
 
 
 def test_the_partition_is_checked_before_there_are_tiles():
