@@ -82,7 +82,7 @@ def check_cut_names(
         return
     tensors = [bridge.view.tensor for bridge in ctg.bridges if not bridge.cut]
     for owner in (model, *host.segments):
-        tensors += *owner.inputs, *owner.outputs  # type: ignore[attr-defined]
+        tensors += *owner.inputs, *owner.outputs
     names = {*params, *(info.name for info in tensors)}
     names.update(name for entry in host.operators for name in entry.op.outputs)
     for name in sorted(names.intersection(cuts)):

@@ -20,7 +20,9 @@ def check_pieces(tiles: Sequence[Tile], bridges: Sequence[Bridge], owner: str) -
 
 def _check_ends(tiles: Sequence[Tile], bridges: Sequence[Bridge], field: str) -> Problems:
     for index, tile in enumerate(tiles):
-        for name in filter(tile.HasField, ("sums_input", "sums_output")):  # type: ignore[arg-type]
+        for name in ("sums_input", "sums_output"):
+            if not tile.HasField(name):
+                continue
             number, label = getattr(tile, name), tile_label(tile)
             wanted = PARTIAL_SUMS, name == "sums_input", tile.segment
             bridge = bridges[number] if number < len(bridges) else Bridge()

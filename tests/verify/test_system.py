@@ -3,7 +3,9 @@
 import pytest
 
 import maptools
+from maptools.analysis import stage
 from maptools.core.artifact import Artifact
+from maptools.core.errors import LimitError
 from maptools.v1.system_pb2 import SYSTEM_PART_BUS
 from maptools.verify import find_problems
 from tests.verify.subjects import compiled, in_programs, stripped
@@ -107,7 +109,7 @@ def test_a_deadlock_names_its_tile_among_all():
 )
 def test_the_system_follows_the_chip(key):
     # The host's Conv gives it multiply-adds.
-    artifact = in_programs(host=compiled().mapping.origin_graph.operators[0].name or "*0")
+    artifact = in_programs(host=compiled().mapping.origin_graph.operators[0].name)
     table, name = key.split(".")
     values = getattr(artifact.mapping.chip, table)
     setattr(values, name, 2 * getattr(values, name))
@@ -122,6 +124,22 @@ def test_other_ways_to_write_are_counted(change):
     plain, other = in_programs(), maptools.compile(in_programs(), set=change)
     other.mapping.analysis.system.CopyFrom(plain.mapping.analysis.system)
     assert find_problems(other)[0].field.startswith("analysis.system.")
+
+
+def test_a_program_that_was_not_simulated_leaves_the_whole_without_a_rate(monkeypatch):
+    simulate = stage._simulate
+
+    def refuse_one(work, *rest):
+        if work.program == 1:
+            raise LimitError("too many events")
+        return simulate(work, *rest)
+
+    monkeypatch.setattr(stage, "_simulate", refuse_one)
+    artifact = maptools.compile(in_programs(), start_at="analyze")
+    assert not artifact.mapping.analysis.simulated
+    assert find_problems(stripped(artifact, KEPT)) == []
+    paths = [("simulated",), ("frames_per_second",), ("system", "frames_per_second")]
+    assert unnoticed(artifact, paths) == []
 
 
 def test_a_span_may_not_go_missing():
