@@ -47,7 +47,8 @@ void CheckConfig(const v1::TileConfig& config, Size streams, const v1::Deploymen
 // Of a weight; see PhysicalArray.
 Size Slices(const v1::Deployment& chip) {
   if (!chip.has_precision() || !chip.array().has_cell_bits()) return 1;
-  const Size bits = chip.precision().weight_bits() - (chip.array().sign() != v1::WEIGHT_SIGN_OFFSET);
+  const Size bits =
+      chip.precision().weight_bits() - (chip.array().sign() != v1::WEIGHT_SIGN_OFFSET);
   return (bits + chip.array().cell_bits() - 1) / chip.array().cell_bits();
 }
 
