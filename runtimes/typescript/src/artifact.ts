@@ -32,7 +32,9 @@ export const BASE_FEATURES: readonly string[] = ["input_dilation", "multi_stream
 /** All that this package knows. The list grows, so it suits only a caller that reads no tiles. */
 export const KNOWN_FEATURES: readonly string[] = [
   ...BASE_FEATURES,
+  "partial_sums",
   "physical_array",
+  "programs",
   "replication",
   "unsigned_activations",
   "window_packing",
