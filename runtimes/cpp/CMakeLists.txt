@@ -28,12 +28,14 @@ add_library(maptools_runtime STATIC
   src/check_graphs.cc
   src/check_operator.cc
   src/check_pixels.cc
+  src/check_programs.cc
   src/check_schedule.cc
   src/check_tile.cc
   src/field.cc
   src/mapped_file.cc
   src/params.cc
   src/pipeline.cc
+  src/plan.cc
   src/program.cc
   src/regions.cc
   src/runtime.cc

@@ -7,6 +7,7 @@
 #include "checks.h"
 #include "mapped_file.h"
 #include "params.h"
+#include "plan.h"
 
 namespace maptools {
 namespace {
@@ -56,6 +57,7 @@ struct Artifact::Data {
     if (mapping.has_device_graph()) internal::CheckDeviceGraph(mapping, params);
     if (mapping.has_deployment()) {
       internal::CheckDeployment(mapping.deployment(), params);
+      internal::CheckPrograms(mapping, params);
       internal::CheckFeaturesListed(mapping);
       internal::CheckSchedule(mapping.deployment(), mapping.host_graph(), params);
     }
@@ -103,6 +105,8 @@ const v1::Deployment& Artifact::deployment() const {
   RequireStage(mapping().has_deployment(), "deployment");
   return mapping().deployment();
 }
+
+std::size_t Artifact::chips() const { return internal::Chips(deployment()); }
 
 ParamView Artifact::param(const std::string& name) const {
   const ParamView* view = data_->params.Find(name);

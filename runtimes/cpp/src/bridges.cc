@@ -110,3 +110,7 @@ void Dequantize(const Stream& stream, const v1::Bridge& bridge, Tensor& tensor) 
 maptools::Stream maptools::ZeroStream(const v1::Bridge& bridge) {
   return internal::MakeStream(internal::ShapeOf(bridge));
 }
+
+maptools::SumStream maptools::ZeroSums(const v1::Bridge& bridge) {
+  return internal::MakeStream<SumStream>(internal::ShapeOf(bridge));
+}

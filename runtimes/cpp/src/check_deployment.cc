@@ -1,3 +1,5 @@
+#include <map>
+
 #include "checks.h"
 #include "size_limits.h"
 #include "wiring.h"
@@ -67,12 +69,56 @@ void CheckTaps(const v1::Deployment& deployment, const std::vector<Shape>& emitt
                    "gives a bridge images of another number or size");
       CheckReading(deployment, RangeOf(tile.config().tqc()),
                    IsUnsigned(RangeOf(bridge.quant()), deployment), taps);
+      const IntegerRange given = RangeOf(tile.config().tqc()), carried = RangeOf(bridge.quant());
+      taps.Require(!IsCut(bridge) || (given.least == carried.least && given.most == carried.most),
+                   "", "gives a cut values of another range");
       filled[tap.bridge()].push_back(TapBlock(tap, tile.config()));
     }
   }
   for (const v1::Bridge& bridge : deployment.bridges()) {
-    if (bridge.direction() != v1::BRIDGE_DIRECTION_TO_HOST) continue;
+    if (bridge.direction() != v1::BRIDGE_DIRECTION_TO_HOST || HasSums(bridge)) continue;
     CheckFilled(filled[bridge.id()], ShapeOf(bridge), at.Item("bridges", bridge.id()));
+  }
+}
+
+// That each bridge of partial sums has one root, and that sums stay within their cluster.
+void CheckSums(const v1::Deployment& deployment, const std::vector<Shape>& emitted,
+               const Field& at) {
+  std::vector<bool> has_root(Count(deployment.bridges()));
+  std::map<std::string_view, const v1::DeployedTile*> givers;
+  for (Size index = 0; index < emitted.size(); ++index) {
+    const v1::DeployedTile& tile = At(deployment.tiles(), index);
+    const auto take = [&](const char* name, Size id, v1::BridgeDirection direction) {
+      const Field item = at.Item("tiles", index)[name];
+      const v1::Bridge& bridge = CheckedBridge(deployment.bridges(), id, direction, tile.segment(),
+                                               item, /*has_sums=*/true);
+      item.Require(ShapeOf(bridge) == SumsShape(tile.config(), emitted[index].images), "",
+                   "names a bridge of another shape than its sums");
+      item.Require(!has_root[id], "", "names the bridge of another root");
+      has_root[id] = true;
+      return std::string_view(bridge.view().tensor().name());
+    };
+    if (tile.has_sums_input()) {
+      const auto giver =
+          givers.find(take("sums_input", tile.sums_input(), v1::BRIDGE_DIRECTION_TO_DEVICE));
+      const v1::TileConfig& own = tile.config();
+      const auto continues = [&](const v1::DeployedTile& earlier) {
+        return earlier.program() < tile.program() &&
+               earlier.config().op().conv().weights() == own.op().conv().weights() &&
+               earlier.config().xbar_ocfg().first() == own.xbar_ocfg().first();
+      };
+      at.Item("tiles", index)
+          .Require(giver != givers.end() && continues(*giver->second), "sums_input",
+                   "does not come from an earlier piece of its cluster");
+    }
+    if (tile.has_sums_output()) {
+      givers[take("sums_output", tile.sums_output(), v1::BRIDGE_DIRECTION_TO_HOST)] = &tile;
+    }
+  }
+  for (const v1::Bridge& bridge : deployment.bridges()) {
+    at.Item("bridges", bridge.id())
+        .Require(!HasSums(bridge) || has_root[bridge.id()], "",
+                 "carries partial sums that no root gives or takes");
   }
 }
 
@@ -83,7 +129,8 @@ void CheckDeployment(const v1::Deployment& deployment, const Params& params) {
   CheckChip(deployment, at);
   CheckTensorInfos(deployment.inputs(), at["inputs"]);
   CheckTensorInfos(deployment.outputs(), at["outputs"]);
-  CheckBridges(deployment.bridges(), deployment.has_precision(), at["bridges"]);
+  CheckBridges(deployment.bridges(), deployment.has_precision(), !deployment.programs().empty(),
+               at["bridges"]);
   at.Within("tiles", Count(deployment.tiles()), 0, kMaxTiles);
   Size index = 0;
   for (const v1::DeployedTile& tile : deployment.tiles()) {
@@ -94,7 +141,9 @@ void CheckDeployment(const v1::Deployment& deployment, const Params& params) {
     CheckTableParam(config.tqc(), config.op(), deployment.precision().activation_bits(), params,
                     item["config.tqc"]);
   }
-  CheckTaps(deployment, CheckStreams(deployment, at), at);
+  const std::vector<Shape> emitted = CheckStreams(deployment, at);
+  CheckTaps(deployment, emitted, at);
+  CheckSums(deployment, emitted, at);
 }
 
 }  // namespace maptools::internal

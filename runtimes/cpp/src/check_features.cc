@@ -15,9 +15,10 @@ void CheckFeatures(const v1::Mapping& mapping, const std::set<std::string>& hand
 // Programs and drivers are guarded by the list alone, so it must not hide anything from them.
 void CheckFeaturesListed(const v1::Mapping& mapping) {
   const v1::Deployment& deployment = mapping.deployment();
-  bool replicates = false, packs = false, has_unsigned = false;
+  bool replicates = false, packs = false, has_unsigned = false, has_sums = false;
   for (const v1::Bridge& bridge : deployment.bridges()) {
     has_unsigned |= IsUnsigned(RangeOf(bridge.quant()), deployment);
+    has_sums |= HasSums(bridge);
   }
   for (const v1::DeployedTile& tile : deployment.tiles()) {
     for (const v1::TileInput* input : Inputs(tile)) {
@@ -33,7 +34,9 @@ void CheckFeaturesListed(const v1::Mapping& mapping) {
     if (!is_used || std::count(listed.begin(), listed.end(), name) > 0) return;
     Field("required_features").Fail("", "lacks " + Quoted(name) + ", which the deployment uses");
   };
+  check(has_sums, "partial_sums");
   check(deployment.has_array(), "physical_array");
+  check(!deployment.programs().empty(), "programs");
   check(replicates, "replication");
   check(has_unsigned, "unsigned_activations");
   check(packs, "window_packing");

@@ -21,12 +21,12 @@ void CheckTensorInfo(const v1::TensorInfo& info, const Field& at) {
   if (info.has_batch_axis()) at.Index("batch_axis", info.batch_axis(), Count(sizes));
 }
 
-void CheckView(const v1::ImageView& view, const Field& at) {
+void CheckView(const v1::ImageView& view, const Field& at, bool has_sums = false) {
   const v1::TensorInfo& tensor = view.tensor();
   CheckTensorInfo(tensor, at["tensor"]);
   const v1::DataType type = tensor.data_type();
   at.Require(type == v1::DATA_TYPE_FLOAT32 || type == v1::DATA_TYPE_FLOAT16 ||
-                 type == v1::DATA_TYPE_FLOAT64,
+                 type == v1::DATA_TYPE_FLOAT64 || (has_sums && type == v1::DATA_TYPE_INT32),
              "tensor.data_type", "is not a floating-point type");
   const auto& sizes = tensor.shape().sizes();
   at.Require(tensor.has_shape() && std::count(sizes.begin(), sizes.end(), -1) == 0, "tensor.shape",
@@ -133,7 +133,8 @@ void CheckTensorInfos(const List<v1::TensorInfo>& infos, const Field& at) {
   for (const v1::TensorInfo& info : infos) CheckTensorInfo(info, at.Item("", index++));
 }
 
-void CheckBridges(const List<v1::Bridge>& bridges, bool is_quantized, const Field& at) {
+void CheckBridges(const List<v1::Bridge>& bridges, bool is_quantized, bool has_programs,
+                  const Field& at) {
   Size index = 0;
   for (const v1::Bridge& bridge : bridges) {
     const Field item = at.Item("", index);
@@ -141,18 +142,26 @@ void CheckBridges(const List<v1::Bridge>& bridges, bool is_quantized, const Fiel
     item.Require(bridge.direction() == v1::BRIDGE_DIRECTION_TO_DEVICE ||
                      bridge.direction() == v1::BRIDGE_DIRECTION_TO_HOST,
                  "direction", "is unknown");
-    CheckView(bridge.view(), item["view"]);
+    item.Require(v1::CutKind_IsValid(bridge.cut()), "cut", "is unknown");
+    item.Require(bridge.has_origin() + IsCut(bridge) == has_programs, "",
+                 has_programs ? "must have either an origin or a cut"
+                              : "has an origin or a cut, which only several programs have");
+    CheckView(bridge.view(), item["view"], HasSums(bridge));
     item.Range("channels", bridge.channels(), bridge.view().shape().channels());
-    if (is_quantized) CheckBusQuant(bridge.quant(), Width(bridge.channels()), item["quant"]);
+    if (!is_quantized || HasSums(bridge)) continue;
+    CheckBusQuant(bridge.quant(), Width(bridge.channels()), item["quant"]);
   }
 }
 
 const v1::Bridge& CheckedBridge(const List<v1::Bridge>& bridges, Size id,
-                                v1::BridgeDirection direction, Size segment, const Field& at) {
+                                v1::BridgeDirection direction, Size segment, const Field& at,
+                                bool has_sums) {
   at.Index("bridge", id, Count(bridges));
   const v1::Bridge& bridge = At(bridges, id);
   at.Require(bridge.direction() == direction, "bridge", "goes the other way");
   at.Require(bridge.segment() == segment, "bridge", "belongs to another segment");
+  at.Require(HasSums(bridge) == has_sums, "bridge",
+             has_sums ? "carries no partial sums" : "carries partial sums");
   return bridge;
 }
 
@@ -191,7 +200,7 @@ void CheckDeviceGraph(const v1::Mapping& mapping, const Params& params) {
   Field("quantization").Within("activation_bits", bits, 2, 8);
   at.Within("operators", layers, 0, kMaxOperators);
   CheckSegments(graph.schedule(), graph.bridges(), mapping.host_graph(), at);
-  CheckBridges(graph.bridges(), is_quantized, at["bridges"]);
+  CheckBridges(graph.bridges(), is_quantized, /*has_programs=*/false, at["bridges"]);
   for (Size index = 0; index < layers; ++index) {
     CheckLayer(graph, index, is_quantized, bits, params, at.Item("operators", index));
   }

@@ -52,6 +52,14 @@ Size Slices(const v1::Deployment& chip) {
   return (bits + chip.array().cell_bits() - 1) / chip.array().cell_bits();
 }
 
+void CheckPiece(const v1::DeployedTile& tile, const Field& at) {
+  const v1::TileConfig& config = tile.config();
+  at.Require(!config.has_region() && !config.has_pack(), "config",
+             "has a region or a pack, which a piece of a cut cluster may not");
+  at.Require(!tile.has_sums_output() || OnlyConvolves(tile), "sums_output",
+             "hands the sums on, but the tile has a last root's work");
+}
+
 }  // namespace
 
 void CheckChip(const v1::Deployment& chip, const Field& at) {
@@ -68,6 +76,7 @@ void CheckChip(const v1::Deployment& chip, const Field& at) {
 }
 
 void CheckTile(const v1::DeployedTile& tile, const v1::Deployment& chip, const Field& at) {
+  at.Index("program", tile.program(), std::max<Size>(Count(chip.programs()), 1));
   at.Index("position.x", tile.position().x(), chip.mesh().width());
   at.Index("position.y", tile.position().y(), chip.mesh().height());
   at.Within("cast_inputs", Count(tile.cast_inputs()), 1, kMaxStreamsPerTile);
@@ -78,6 +87,7 @@ void CheckTile(const v1::DeployedTile& tile, const v1::Deployment& chip, const F
     at.Require(input.is_unsigned() == tile.cast_inputs(0).is_unsigned(), "cast_inputs",
                "are neither all signed nor all unsigned");
   }
+  if (tile.has_sums_input() || tile.has_sums_output()) CheckPiece(tile, at);
   const Size slices = Slices(chip);
   if (!tile.adc_column_steps().empty()) {
     at.Equal("adc_column_steps", Count(tile.adc_column_steps()),

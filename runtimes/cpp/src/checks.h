@@ -31,14 +31,17 @@ void CheckIntegerRange(const IntegerRange& range, Size bits, bool is_unsigned, c
 
 // check_graphs.cc
 void CheckTensorInfos(const List<v1::TensorInfo>& infos, const Field& at);
-void CheckBridges(const List<v1::Bridge>& bridges, bool is_quantized, const Field& at);
-// The bridge with this id, if it goes in that direction, into or out of that segment.
+void CheckBridges(const List<v1::Bridge>& bridges, bool is_quantized, bool has_programs,
+                  const Field& at);
+// The bridge with this id, if it goes in that direction, into or out of that segment, and carries
+// partial sums just if `has_sums`.
 const v1::Bridge& CheckedBridge(const List<v1::Bridge>& bridges, Size id,
-                                v1::BridgeDirection direction, Size segment, const Field& at);
+                                v1::BridgeDirection direction, Size segment, const Field& at,
+                                bool has_sums = false);
 void CheckHostGraph(const v1::HostGraph& graph, const Params& params);
 void CheckDeviceGraph(const v1::Mapping& mapping, const Params& params);
 
-// check_tile.cc. Of `chip`, these read the mesh, the crossbar and the precision.
+// check_tile.cc. Of `chip`, these read neither the tiles nor the routers nor the bridges.
 void CheckChip(const v1::Deployment& chip, const Field& at);
 // All that a tile's message shows by itself.
 void CheckTile(const v1::DeployedTile& tile, const v1::Deployment& chip, const Field& at);
@@ -80,6 +83,10 @@ void CheckFeaturesListed(const v1::Mapping& mapping);
 
 // check_deployment.cc
 void CheckDeployment(const v1::Deployment& deployment, const Params& params);
+
+// check_programs.cc
+// The chips, phases and cuts of a checked deployment.
+void CheckPrograms(const v1::Mapping& mapping, const Params& params);
 
 // check_schedule.cc
 void CheckSegments(const List<v1::Segment>& schedule, const List<v1::Bridge>& bridges,

@@ -37,7 +37,7 @@ struct Cost {
     const Size window = std::min(Area(pool.kernel_size()), Area(pool.input_size()));
     const Size emitted = Product({SentRect(config).area(), columns, 1 + Count(root.bridge_taps())});
     AddConv(config, config);
-    stream_bytes = Sum({stream_bytes, emitted});
+    stream_bytes = Sum({stream_bytes, emitted, root.has_sums_output() ? 4 * sums : 0});
     working_bytes = std::max(working_bytes, 4 * (sums + pooled));
     operations = Sum({operations, Product({pooled, window}), emitted});
   }

@@ -128,18 +128,21 @@ std::int64_t RoundedShift(std::int64_t value, std::uint32_t shift) {
   return (value + ((std::int64_t{1} << shift) >> 1)) >> shift;
 }
 
+void CheckAccumulator(std::int64_t sum, Size bits) {
+  const std::int64_t limit = std::int64_t{1} << (bits - 1);
+  if (sum >= -limit && sum < limit) return;
+  throw Error("a sum overflows the accumulator; check the artifact with `maptools verify`");
+}
+
 // Bias, Add and Act for one pixel. `gather` has that pixel of the gather input, if the tile adds.
 void Activate(const ProgrammedTile& root, const std::int64_t* sums, const std::int8_t* gather,
               Size accumulator_bits, std::int32_t* output) {
   const v1::TileQuantConfig& tqc = root.config->tqc();
   const auto& [bias, table] = root.memory;
-  const std::int64_t limit = std::int64_t{1} << (accumulator_bits - 1);
   const Size table_step = table.size() > TableEntries(tqc) ? TableEntries(tqc) : 0;
   for (Size column = 0; column < root.config->xbar_num_ochan(); ++column) {
     const std::int64_t acc = sums[column] + (bias.empty() ? 0 : bias[column]);
-    if (acc < -limit || acc >= limit) {
-      throw Error("a sum overflows the accumulator; check the artifact with `maptools verify`");
-    }
+    CheckAccumulator(acc, accumulator_bits);
     const v1::Rescale& rescale = At(tqc.rescales(), column);
     std::int64_t sum = acc * rescale.multiplier();
     if (gather) {
@@ -156,8 +159,9 @@ void Activate(const ProgrammedTile& root, const std::int64_t* sums, const std::i
   }
 }
 
-// Conv, the merge, Bias, Add and Act.
-FeatureMap Convolve(const std::vector<ProgrammedTile*>& cluster, Size accumulator_bits) {
+// Conv and the merge. finish(sums, gather, output) makes each pixel, as Activate does.
+template <class Finish>
+FeatureMap Convolve(const std::vector<ProgrammedTile*>& cluster, Finish finish) {
   const ProgrammedTile& root = *cluster.front();
   std::vector<RunningTile> tiles;
   for (const ProgrammedTile* tile : cluster) tiles.push_back(Start(*tile, *root.config));
@@ -171,14 +175,20 @@ FeatureMap Convolve(const std::vector<ProgrammedTile*>& cluster, Size accumulato
   const auto finish_batch = [&] {
     sums.assign(packs.size() * pack.pixels() * output.channels, 0);
     for (const RunningTile& tile : tiles) AddPartialSums(tile, packs, sums.data());
-    const std::int64_t* next = sums.data();
+    std::int64_t* next = sums.data();
     for (const PackStart& start : packs) {
       for (Size pixel = 0; pixel < pack.pixels(); ++pixel, next += output.channels) {
         const Size y = start.y + pixel / pack.across.pixels;
         const Size x = start.x + pixel % pack.across.pixels;
         if (y >= summed.rows.end || x >= summed.columns.end) continue;
-        Activate(root, next, gather ? gather->Pixel(start.image, y, x) : nullptr, accumulator_bits,
-                 output.Pixel(start.image, y, x));
+        if (root.earlier_sums) {
+          const Size first = summed.Place(start.image, y, x) * output.channels;
+          for (Size column = 0; column < output.channels; ++column) {
+            next[column] += root.earlier_sums->values[first + column];
+          }
+        }
+        finish(next, gather ? gather->Pixel(start.image, y, x) : nullptr,
+               output.Pixel(start.image, y, x));
       }
     }
     packs.clear();
@@ -242,9 +252,24 @@ Patch Emit(FeatureMap input, const v1::TileConfig& root) {
 
 Patch RunCluster(const std::vector<ProgrammedTile*>& cluster, Size accumulator_bits) {
   const v1::TileConfig& root = *cluster.front()->config;
-  FeatureMap output = Convolve(cluster, accumulator_bits);
+  FeatureMap output = Convolve(cluster, [&](const auto* sums, const auto* gather, auto* pixel) {
+    Activate(*cluster.front(), sums, gather, accumulator_bits, pixel);
+  });
   if (root.op().has_pool()) output = Pool(std::move(output), root);
   return Emit(std::move(output), root);
+}
+
+SumStream RunPiece(const std::vector<ProgrammedTile*>& cluster, Size accumulator_bits) {
+  const v1::TileConfig& root = *cluster.front()->config;
+  FeatureMap merged = Convolve(cluster, [&](const auto* sums, const auto*, auto* pixel) {
+    for (Size column = 0; column < root.xbar_num_ochan(); ++column) {
+      CheckAccumulator(sums[column], accumulator_bits);
+      pixel[column] = static_cast<std::int32_t>(sums[column]);
+    }
+  });
+  const v1::Extent& size = root.op().conv().output_size();
+  return {static_cast<std::uint32_t>(merged.images), size.height(), size.width(),
+          root.xbar_num_ochan(), std::move(merged.values)};
 }
 
 }  // namespace maptools::internal

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "maptools/driver.h"
@@ -26,6 +27,8 @@ struct ProgrammedTile {
   std::vector<Part> parts;
   // What has arrived for each part. It may have more pixels than the part takes.
   std::vector<Patch> arrived;
+  // What has arrived for `sums_input`.
+  std::optional<SumStream> earlier_sums;
   // How it reads the bytes of its cast inputs, of its gather input and of its table.
   bool has_unsigned_casts = false, has_unsigned_gather = false, has_unsigned_table = false;
 };
@@ -33,5 +36,8 @@ struct ProgrammedTile {
 // Runs Conv on each tile, adds the partial sums, and runs the later steps of the first tile.
 // The configs, memories and inputs have been checked against each other.
 Patch RunCluster(const std::vector<ProgrammedTile*>& cluster, Size accumulator_bits);
+
+// The same for a root with a `sums_output`, which has no later steps.
+SumStream RunPiece(const std::vector<ProgrammedTile*>& cluster, Size accumulator_bits);
 
 }  // namespace maptools::internal

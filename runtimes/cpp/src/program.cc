@@ -64,27 +64,53 @@ CrossbarCells CellsOf(const v1::TileConfig& config, const Artifact& artifact) {
   return cells;
 }
 
+// A driver is to take its program for the whole mapping.
+template <class Message>
+Message WithoutProgram(const Message& part) {
+  Message alone = part;
+  alone.clear_program();
+  return alone;
+}
+
 }  // namespace
 
-void Program(const Artifact& artifact, Driver& driver) {
-  const v1::Deployment& deployment = artifact.deployment();
-  if (!deployment.has_precision()) {
+void CheckDrivers(const Artifact& artifact, const std::vector<Driver*>& drivers) {
+  if (!artifact.deployment().has_precision()) {
     throw Error(
         "the artifact computes in floats, and a chip takes integers; compile it with "
         "--quantize",
         "deployment.precision");
   }
-  CheckFeatures(artifact.mapping(), driver.SupportedFeatures(), "the artifact",
-                "the driver does not list in Driver::SupportedFeatures");
+  const Size chips = artifact.chips();
+  if (drivers.size() < chips) {
+    throw Error("the artifact needs a driver for each chip, which makes " + std::to_string(chips) +
+                    ", and the Runtime got " + std::to_string(drivers.size()) +
+                    "; give it more, or compile with --reprogram for fewer chips",
+                "deployment.programs");
+  }
+  std::set<const Driver*> seen;
+  for (Size chip = 0; chip < chips; ++chip) {
+    const std::string name = "the driver" + (chips > 1 ? " of chip " + std::to_string(chip) : "");
+    if (!drivers[chip]) throw Error(name + " is null");
+    if (!seen.insert(drivers[chip]).second) throw Error(name + " serves an earlier chip too");
+    std::set<std::string> features = drivers[chip]->SupportedFeatures();
+    features.insert("programs");
+    CheckFeatures(artifact.mapping(), features, "the artifact",
+                  (name + " does not list in Driver::SupportedFeatures").c_str());
+  }
+}
+
+void WriteProgram(const Artifact& artifact, const ChipProgram& program, Driver& driver) {
+  const v1::Deployment& deployment = artifact.deployment();
   driver.Reset(deployment.mesh(), deployment.crossbar(), deployment.precision());
   if (deployment.has_array()) driver.WriteArray(deployment.array());
-  for (const v1::DeployedTile& tile : deployment.tiles()) {
-    driver.WriteTile(tile, MemoryOf(tile.config(), artifact));
+  for (const v1::DeployedTile* tile : program.tiles) {
+    driver.WriteTile(WithoutProgram(*tile), MemoryOf(tile->config(), artifact));
   }
-  for (const v1::Router& router : deployment.routers()) driver.WriteRouter(router);
+  for (const v1::Router* router : program.routers) driver.WriteRouter(WithoutProgram(*router));
   // Crossbars come last: a driver has then had its chance to refuse what is too large for it.
-  for (const v1::DeployedTile& tile : deployment.tiles()) {
-    driver.WriteCrossbar(tile.position(), CellsOf(tile.config(), artifact));
+  for (const v1::DeployedTile* tile : program.tiles) {
+    driver.WriteCrossbar(tile->position(), CellsOf(tile->config(), artifact));
   }
 }
 

@@ -2,11 +2,15 @@
 
 #include "maptools/artifact.h"
 #include "maptools/driver.h"
+#include "plan.h"
 
 namespace maptools::internal {
 
-// Writes a quantized deployment and its share of the params through the driver.
-void Program(const Artifact& artifact, Driver& driver);
+// That there is a driver for each chip, and that each can run the artifact.
+void CheckDrivers(const Artifact& artifact, const std::vector<Driver*>& drivers);
+
+// Writes one program and its share of the params through a checked driver.
+void WriteProgram(const Artifact& artifact, const ChipProgram& program, Driver& driver);
 
 // Reads `size` bytes, at most 8, as a little-endian number.
 inline std::uint64_t LittleEndian(const std::byte* bytes, std::size_t size) {

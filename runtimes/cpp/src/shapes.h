@@ -30,11 +30,22 @@ struct Shape {
   bool SamePixels(const Shape& other) const {
     return images == other.images && height == other.height && width == other.width;
   }
+  bool operator==(const Shape& other) const {
+    return SamePixels(other) && channels == other.channels;
+  }
 };
 
 inline Shape ShapeOf(const Stream& stream) {
   return {stream.images, stream.height, stream.width, stream.channels};
 }
+
+inline Shape ShapeOf(const SumStream& sums) {
+  return {sums.images, sums.height, sums.width, sums.channels};
+}
+
+inline bool IsCut(const v1::Bridge& bridge) { return bridge.cut() != v1::CUT_KIND_UNSPECIFIED; }
+
+inline bool HasSums(const v1::Bridge& bridge) { return bridge.cut() == v1::CUT_KIND_PARTIAL_SUMS; }
 
 inline Shape ShapeOf(const v1::Bridge& bridge) {
   const v1::ImageView& view = bridge.view();
@@ -42,10 +53,11 @@ inline Shape ShapeOf(const v1::Bridge& bridge) {
 }
 
 // A stream of zeros, of a shape within the limits.
-inline Stream MakeStream(const Shape& shape) {
+template <class Values = Stream>
+Values MakeStream(const Shape& shape) {
   const auto narrow = [](Size size) { return static_cast<std::uint32_t>(size); };
   return {narrow(shape.images), narrow(shape.height), narrow(shape.width), narrow(shape.channels),
-          std::vector<std::int8_t>(shape.values())};
+          decltype(Values::values)(shape.values())};
 }
 
 // The picture after Pool and before Rsz.
@@ -66,6 +78,12 @@ inline Shape OutputShape(const v1::OperatorConfig& op, Size images, Size channel
   return {images, Product({size.height(), taller}), Product({size.width(), wider}), channels};
 }
 
+// The merged sums of a cluster that has no region.
+inline Shape SumsShape(const v1::TileConfig& root, Size images) {
+  const v1::Extent& size = root.op().conv().output_size();
+  return {images, size.height(), size.width(), root.xbar_num_ochan()};
+}
+
 // Which of `count` things lies at `place`, if they stand `dilation` apart from `start`.
 inline std::optional<Size> Undilated(Size place, Size start, Size dilation, Size count) {
   if (place < start || (place - start) % dilation != 0) return std::nullopt;
@@ -83,6 +101,12 @@ inline Size Rows(const v1::TileConfig& config) {
 
 inline bool Adds(const v1::OperatorConfig& op) {
   return std::count(op.steps().begin(), op.steps().end(), v1::TILE_STEP_ADD) > 0;
+}
+
+// Whether the tile's sums are all that it gives.
+inline bool OnlyConvolves(const v1::DeployedTile& tile) {
+  return tile.config().op().steps_size() == 1 && !tile.config().has_tqc() &&
+         tile.output_channels().empty() && tile.bridge_taps().empty();
 }
 
 // A tile's cast inputs, then its gather input.

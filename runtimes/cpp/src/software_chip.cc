@@ -32,7 +32,7 @@ class SoftwareChip::State {
     if (memory.table.size() != entries) at.Equal("table", memory.table.size(), columns * entries);
     cost_.AddMemory(config, memory);
     // What any other tile computes depends on its root, which the routers have yet to name.
-    if (config.has_tqc()) {
+    if (config.has_tqc() || tile.has_sums_output()) {
       CheckSentPixels(tile, at);
       cost_.AddRoot(tile);
     }
@@ -44,6 +44,7 @@ class SoftwareChip::State {
                       std::move(memory),
                       {},
                       Parts(kept),
+                      {},
                       {},
                       kept.cast_inputs(0).is_unsigned(),
                       kept.gather_input().is_unsigned(),
@@ -84,11 +85,33 @@ class SoftwareChip::State {
     cost_.Check(budget_, stream.images);
     const Rect pixels = Whole(ShapeOf(stream));
     Deliver(readers->second.inputs, {std::make_shared<const Stream>(std::move(stream)), pixels});
-    while (!ready_.empty()) {
-      const Size root = ready_.back();
-      ready_.pop_back();
-      Fire(root);
-    }
+    FireAll();
+  }
+
+  void SendSums(std::uint32_t bridge, SumStream sums) {
+    if (!is_linked_) Link();
+    const Field at = at_.Item("bridges", bridge);
+    const auto found = sum_inboxes_.find(bridge);
+    at.Require(found != sum_inboxes_.end(), "", "got partial sums that no root takes");
+    auto& [root, last_size] = found->second;
+    const Shape shape = SumsShape(*tiles_[root].config, sums.images);
+    at.Require(ShapeOf(sums) == shape && sums.values.size() == shape.values(), "",
+               "got partial sums of another shape than its root's");
+    at.Require(!tiles_[root].earlier_sums, "", "got partial sums before it used the last ones");
+    const Size bytes = 4 * sums.values.size();
+    cost_.held_bytes += bytes - std::exchange(last_size, bytes);
+    cost_.Check(budget_, sums.images);
+    tiles_[root].earlier_sums = std::move(sums);
+    if (--clusters_[root].missing_parts == 0) ready_.push_back(root);
+    FireAll();
+  }
+
+  SumStream ReceiveSums(std::uint32_t bridge) {
+    const auto found = sum_outboxes_.find(bridge);
+    at_.Item("bridges", bridge)
+        .Require(found != sum_outboxes_.end() && found->second, "",
+                 "has no partial sums to receive; send all bridges of its segment first");
+    return *std::exchange(found->second, std::nullopt);
   }
 
   Stream Receive(std::uint32_t bridge) {
@@ -111,6 +134,9 @@ class SoftwareChip::State {
   struct Inbox {
     std::vector<Input> inputs;
     Size last_size = 0;
+  };
+  struct SumInbox {
+    Size root, last_size;
   };
   struct Outbox {
     std::vector<Block> taps;  // what each fills
@@ -135,6 +161,7 @@ class SoftwareChip::State {
         assembled_values = Sum({assembled_values, LinkParts(root, tile)});
       }
       cost_.AddAssembly(assembled_values);
+      LinkSums(root);
       for (const v1::BridgeTap& tap : Config(root).bridge_taps()) {
         const v1::TileConfig& config = *tiles_[root].config;
         Outbox& outbox = outboxes_[tap.bridge()];
@@ -147,6 +174,18 @@ class SoftwareChip::State {
       CheckFilled(outbox.taps, outbox.image, at_.Item("bridges", bridge));
     }
     is_linked_ = true;
+  }
+
+  void LinkSums(Size root) {
+    const v1::DeployedTile& tile = Config(root);
+    bool is_new = true;
+    if (tile.has_sums_input()) {
+      is_new &= sum_inboxes_.emplace(tile.sums_input(), SumInbox{root, 0}).second;
+      ++clusters_[root].missing_parts;
+    }
+    if (tile.has_sums_output()) is_new &= sum_outboxes_.try_emplace(tile.sums_output()).second;
+    at_.Item("tiles", root)
+        .Require(is_new, "", "shares a bridge of partial sums with another root");
   }
 
   // Returns how many values of an image the tile copies to assemble its inputs.
@@ -190,6 +229,14 @@ class SoftwareChip::State {
     return feeds;
   }
 
+  void FireAll() {
+    while (!ready_.empty()) {
+      const Size root = ready_.back();
+      ready_.pop_back();
+      Fire(root);
+    }
+  }
+
   void Fire(Size root) {
     Cluster& cluster = clusters_[root];
     const v1::TileConfig& config = *tiles_[root].config;
@@ -199,7 +246,21 @@ class SoftwareChip::State {
       CheckTileInputs(Config(tile), config, Feeds(tile), images, at_.Item("tiles", tile));
       members.push_back(&tiles_[tile]);
     }
-    const Patch output = RunCluster(members, program_.precision().accumulator_bits());
+    std::optional<SumStream>& earlier = tiles_[root].earlier_sums;
+    at_.Item("tiles", root)
+        .Require(!earlier || earlier->images == images, "sums_input",
+                 "got another number of images");
+    const Size bits = program_.precision().accumulator_bits();
+    Patch output;  // a root that hands its sums on has no tap and no reader
+    if (Config(root).has_sums_output()) {
+      std::optional<SumStream>& outbox = sum_outboxes_.at(Config(root).sums_output());
+      at_.Item("bridges", Config(root).sums_output())
+          .Require(!outbox, "", "got a frame before the last was received");
+      outbox = RunPiece(members, bits);
+    } else {
+      output = RunCluster(members, bits);
+    }
+    if (std::exchange(earlier, std::nullopt)) ++cluster.missing_parts;
     for (ProgrammedTile* member : members) {
       for (Patch& patch : member->arrived) patch = {};
       cluster.missing_parts += member->arrived.size();
@@ -238,6 +299,8 @@ class SoftwareChip::State {
   std::vector<Cluster> clusters_;  // by the index of the root
   std::map<std::uint32_t, Inbox> inboxes_;
   std::map<std::uint32_t, Outbox> outboxes_;
+  std::map<std::uint32_t, SumInbox> sum_inboxes_;
+  std::map<std::uint32_t, std::optional<SumStream>> sum_outboxes_;
   std::vector<Size> ready_;
 };
 
@@ -281,6 +344,18 @@ void SoftwareChip::Send(std::uint32_t bridge, Stream stream) {
 }
 
 Stream SoftwareChip::Receive(std::uint32_t bridge) { return state().Receive(bridge); }
+
+void SoftwareChip::SendSums(std::uint32_t bridge, SumStream sums) {
+  State& chip = state();
+  try {
+    chip.SendSums(bridge, std::move(sums));
+  } catch (...) {
+    state_.reset();
+    throw;
+  }
+}
+
+SumStream SoftwareChip::ReceiveSums(std::uint32_t bridge) { return state().ReceiveSums(bridge); }
 
 std::set<std::string> SoftwareChip::SupportedFeatures() const { return KnownFeatures(); }
 

@@ -1,4 +1,4 @@
-// maptools-runtime: prints an artifact, or runs it on the software chip.
+// maptools-runtime: prints an artifact, or runs it on software chips.
 
 #include <unistd.h>
 
@@ -9,6 +9,7 @@
 #include <iostream>
 #include <utility>
 
+#include "../src/program.h"
 #include "../src/text.h"
 #include "maptools/runtime.h"
 #include "maptools/software_chip.h"
@@ -27,12 +28,13 @@ constexpr const char* kUsage = R"(Usage:
   maptools-runtime run ARTIFACT.pb [--input NAME FILE]... [--output NAME FILE]...
   maptools-runtime run-device ARTIFACT.pb [--input BRIDGE FILE]... [--output BRIDGE FILE]...
 
-run         Runs one frame of a quantized artifact on the software chip. A file holds a tensor's
+run         Runs one frame of a quantized artifact on software chips. A file holds a tensor's
             elements in its own type: row-major, little-endian, no header. The command runs no
             host operator: give what a host segment makes as --input, and ask for what it reads
             as --output.
 run-device  Runs the device segments whose bridges are named, by id. A file holds int8 values as
             [images, height, width, channels], or uint8 values if the bridge's range exceeds 127.
+            Partial sums are little-endian int32 values in the same order.
 )";
 
 // "DATA_TYPE_INT8" without its first two words is "INT8".
@@ -52,6 +54,12 @@ void PrintDeployment(const v1::Deployment& deployment) {
   std::cout << "chip: " << deployment.mesh().width() << 'x' << deployment.mesh().height()
             << " mesh, " << deployment.crossbar().rows() << 'x' << deployment.crossbar().cols()
             << " crossbars, " << (deployment.has_precision() ? "integer" : "float") << '\n';
+  for (int index = 0; index < deployment.programs_size(); ++index) {
+    const v1::Program& program = deployment.programs(index);
+    std::cout << "program " << index << ": chip " << program.chip() << ", phase " << program.phase()
+              << '\n';
+  }
+  if (deployment.batch()) std::cout << "batch: " << deployment.batch() << '\n';
   for (const v1::TensorInfo& info : deployment.inputs()) PrintTensor("input", info);
   for (const v1::TensorInfo& info : deployment.outputs()) PrintTensor("output", info);
   std::cout << "schedule:";
@@ -66,13 +74,16 @@ void PrintDeployment(const v1::Deployment& deployment) {
               << Word(v1::BridgeDirection_Name(bridge.direction())) << ", segment "
               << bridge.segment() << ", " << view.images() << 'x' << view.shape().height() << 'x'
               << view.shape().width() << 'x' << bridge.channels().end() - bridge.channels().first()
-              << " of " << Printable(view.tensor().name()) << '\n';
+              << " of " << Printable(view.tensor().name());
+    if (bridge.cut()) std::cout << ", cut " << Word(v1::CutKind_Name(bridge.cut()));
+    std::cout << '\n';
   }
   for (const v1::DeployedTile& tile : deployment.tiles()) {
     const v1::LogicalTile& id = tile.id();
     std::cout << "tile " << id.layer() << ',' << id.cluster() << ',' << id.block() << ','
-              << id.index() << " at (" << tile.position().x() << ", " << tile.position().y()
-              << "): " << tile.config().xbar_num_ichan() << " to " << tile.config().xbar_num_ochan()
+              << id.index() << " at (" << tile.position().x() << ", " << tile.position().y() << ')';
+    if (!deployment.programs().empty()) std::cout << " in program " << tile.program();
+    std::cout << ": " << tile.config().xbar_num_ichan() << " to " << tile.config().xbar_num_ochan()
               << " channels,";
     for (int step : tile.config().op().steps()) std::cout << ' ' << Word(v1::TileStep_Name(step));
     if (const v1::Rectangle& region = tile.config().region(); tile.config().has_region()) {
@@ -82,6 +93,8 @@ void PrintDeployment(const v1::Deployment& deployment) {
     if (const v1::Extent& pack = tile.config().pack(); tile.config().has_pack()) {
       std::cout << ", pack " << pack.height() << 'x' << pack.width();
     }
+    if (tile.has_sums_input()) std::cout << ", sums from bridge " << tile.sums_input();
+    if (tile.has_sums_output()) std::cout << ", sums to bridge " << tile.sums_output();
     std::cout << '\n';
   }
 }
@@ -147,24 +160,50 @@ std::string AsBytes(const std::vector<Byte>& data) {
   return {reinterpret_cast<const char*>(data.data()), data.size()};
 }
 
+std::string AsBytes(const maptools::SumStream& sums) {
+  std::string bytes;
+  for (std::int32_t sum : sums.values) {
+    for (int shift = 0; shift < 32; shift += 8) bytes += static_cast<char>(sum >> shift);
+  }
+  return bytes;
+}
+
+maptools::SumStream TakeSums(Files& inputs, const v1::Bridge& bridge) {
+  maptools::SumStream sums = maptools::ZeroSums(bridge);
+  const auto bytes =
+      TakeInput<std::byte>(inputs, std::to_string(bridge.id()), 4 * sums.values.size());
+  for (std::size_t at = 0; at < sums.values.size(); ++at) {
+    sums.values[at] =
+        static_cast<std::int32_t>(maptools::internal::LittleEndian(&bytes[4 * at], 4));
+  }
+  return sums;
+}
+
+std::vector<maptools::Driver*> Drivers(std::vector<maptools::SoftwareChip>& chips) {
+  std::vector<maptools::Driver*> drivers;
+  for (maptools::SoftwareChip& chip : chips) drivers.push_back(&chip);
+  return drivers;
+}
+
 Results Run(const Artifact& artifact, Files& inputs) {
   Results results;
   const auto keep = [&](const maptools::Tensors& tensors) {
     for (const auto& [name, tensor] : tensors) results[name] = AsBytes(tensor.data);
   };
-  maptools::SoftwareChip chip;
-  maptools::Runtime runtime(artifact, chip, [&](const v1::HostSegment& segment, const auto& read) {
+  const auto host = [&](const v1::HostSegment& segment, const maptools::Tensors& read) {
     keep(read);
     return TakeTensors(inputs, segment.outputs());
-  });
+  };
+  std::vector<maptools::SoftwareChip> chips(artifact.chips());
+  maptools::Runtime runtime(artifact, Drivers(chips), host);
   keep(runtime.Run(TakeTensors(inputs, artifact.deployment().inputs())));
   return results;
 }
 
 Results RunDevice(const Artifact& artifact, Files& inputs, const Files& outputs) {
-  maptools::SoftwareChip chip;
-  maptools::Runtime runtime(artifact, chip);
-  std::map<std::uint32_t, maptools::Streams> segments;
+  std::vector<maptools::SoftwareChip> chips(artifact.chips());
+  maptools::Runtime runtime(artifact, Drivers(chips));
+  std::map<std::uint32_t, maptools::BridgeValues> segments;
   for (const v1::Bridge& bridge : artifact.deployment().bridges()) {
     const std::string id = std::to_string(bridge.id());
     if (inputs.count(id) || outputs.count(id)) segments.try_emplace(bridge.segment());
@@ -172,15 +211,19 @@ Results RunDevice(const Artifact& artifact, Files& inputs, const Files& outputs)
   for (const v1::Bridge& bridge : artifact.deployment().bridges()) {
     const bool is_sent = bridge.direction() == v1::BRIDGE_DIRECTION_TO_DEVICE;
     if (!is_sent || !segments.count(bridge.segment())) continue;
-    auto& stream = segments[bridge.segment()][bridge.id()] = maptools::ZeroStream(bridge);
+    if (bridge.cut() == v1::CUT_KIND_PARTIAL_SUMS) {
+      segments[bridge.segment()].sums[bridge.id()] = TakeSums(inputs, bridge);
+      continue;
+    }
+    auto& stream = segments[bridge.segment()].streams[bridge.id()] = maptools::ZeroStream(bridge);
     stream.values =
         TakeInput<std::int8_t>(inputs, std::to_string(bridge.id()), stream.values.size());
   }
   Results results;
-  for (auto& [segment, streams] : segments) {
-    for (const auto& [id, stream] : runtime.RunDeviceSegment(segment, std::move(streams))) {
-      results[std::to_string(id)] = AsBytes(stream.values);
-    }
+  for (auto& [segment, given] : segments) {
+    const auto [streams, sums] = runtime.RunDeviceSegmentWithSums(segment, std::move(given));
+    for (const auto& [id, stream] : streams) results[std::to_string(id)] = AsBytes(stream.values);
+    for (const auto& [id, stream] : sums) results[std::to_string(id)] = AsBytes(stream);
   }
   return results;
 }

@@ -47,6 +47,9 @@ class Artifact {
   // The bridges, each tile's config and each router's tables.
   const v1::Deployment& deployment() const;
 
+  // How many chips the deployment runs on, and so how many drivers a Runtime needs. At least 1.
+  std::size_t chips() const;
+
   // Throws if there is no such param.
   ParamView param(const std::string& name) const;
 

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "maptools/error.h"
 #include "maptools/required_features.h"
 #include "maptools/v1/deployment.pb.h"
 
@@ -22,6 +23,18 @@ struct Stream {
 
 // A stream of zeros in the shape of a loaded artifact's bridge.
 Stream ZeroStream(const v1::Bridge& bridge);
+
+// The partial sums on a bridge of CUT_KIND_PARTIAL_SUMS in one frame. They are signed, and fit
+// Precision.accumulator_bits.
+struct SumStream {
+  std::uint32_t images = 0;
+  std::uint32_t height = 0;
+  std::uint32_t width = 0;
+  std::uint32_t channels = 0;
+  std::vector<std::int32_t> values;  // [images][height][width][channels]
+};
+
+SumStream ZeroSums(const v1::Bridge& bridge);
 
 // The params that a tile's config names, cut to the tile's columns. Empty where it names none.
 // A pack does not repeat them: `columns` is xbar_num_ochan. The table's bytes are to be read as
@@ -44,6 +57,9 @@ struct CrossbarCells {
 // Programming is Reset, then every WriteTile, every WriteRouter and every WriteCrossbar. Then, for
 // each frame and device segment, all its bridges are sent before any is received.
 // References are valid only during the call.
+//
+// A driver sees one program at a time, as if it were the whole mapping: `program` is 0 in every
+// tile and router, and a new phase starts with Reset. Bridges and segments keep their ids.
 class Driver {
  public:
   virtual ~Driver() = default;
@@ -62,12 +78,21 @@ class Driver {
   virtual Stream Receive(std::uint32_t bridge) = 0;
 
   // The required features that the driver and its chip handle. An artifact with any other is
-  // refused before Reset.
+  // refused before Reset. It need not list "programs", which the Runtime handles.
   virtual std::set<std::string> SupportedFeatures() const { return BaseFeatures(); }
 
   // Under the feature "physical_array", this follows Reset. It says how the chip is to spread the
   // weights of WriteCrossbar over its cells. An exact chip ignores it.
   virtual void WriteArray(const v1::PhysicalArray& /*array*/) {}
+
+  // Under the feature "partial_sums", these take the place of Send and Receive for the bridges that
+  // a root names as its `sums_input` and its `sums_output`.
+  virtual void SendSums(std::uint32_t /*bridge*/, SumStream /*sums*/) {
+    throw Error("the driver lists the feature 'partial_sums', but lacks Driver::SendSums");
+  }
+  virtual SumStream ReceiveSums(std::uint32_t /*bridge*/) {
+    throw Error("the driver lists the feature 'partial_sums', but lacks Driver::ReceiveSums");
+  }
 };
 
 }  // namespace maptools

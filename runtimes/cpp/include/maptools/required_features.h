@@ -16,7 +16,8 @@ inline std::set<std::string> BaseFeatures() {
 // leaves tiles and routers to a Driver.
 inline std::set<std::string> KnownFeatures() {
   std::set<std::string> names = BaseFeatures();
-  names.insert({"physical_array", "replication", "unsigned_activations", "window_packing"});
+  names.insert({"partial_sums", "physical_array", "programs", "replication", "unsigned_activations",
+                "window_packing"});
   return names;
 }
 

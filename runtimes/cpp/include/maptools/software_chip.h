@@ -18,7 +18,7 @@ struct ChipBudget {
 
 // An exact integer model of the chip. It knows only what is written through the Driver
 // interface: streams travel by the routers' packet tables, and partial sums by their merge routes.
-// The ADC is ideal. After a Send that fails, it must be programmed again.
+// The ADC is ideal. After a Send or a SendSums that fails, it must be programmed again.
 class SoftwareChip final : public Driver {
  public:
   explicit SoftwareChip(const ChipBudget& budget = {});
@@ -31,6 +31,8 @@ class SoftwareChip final : public Driver {
   void WriteCrossbar(const v1::PhysicalTile& position, CrossbarCells cells) override;
   void Send(std::uint32_t bridge, Stream stream) override;
   Stream Receive(std::uint32_t bridge) override;
+  void SendSums(std::uint32_t bridge, SumStream sums) override;
+  SumStream ReceiveSums(std::uint32_t bridge) override;
   std::set<std::string> SupportedFeatures() const override;
 
  private:
