@@ -137,6 +137,7 @@ void CheckDeployment(const v1::Deployment& deployment, const Params& params) {
     const Field item = at.Item("tiles", index++);
     const v1::TileConfig& config = tile.config();
     CheckTile(tile, deployment, item);
+    CheckAdcSteps(tile, deployment, item);
     CheckOperatorParams(config.op(), deployment.has_precision(), params, item["config.op"]);
     CheckTableParam(config.tqc(), config.op(), deployment.precision().activation_bits(), params,
                     item["config.tqc"]);

@@ -75,6 +75,17 @@ void CheckChip(const v1::Deployment& chip, const Field& at) {
   if (chip.array().has_cell_bits()) at.Within("array.cell_bits", chip.array().cell_bits(), 1, 8);
 }
 
+void CheckAdcSteps(const v1::DeployedTile& tile, const v1::Deployment& chip, const Field& at) {
+  const Size slices = Slices(chip);
+  if (!tile.adc_column_steps().empty()) {
+    at.Equal("adc_column_steps", Count(tile.adc_column_steps()),
+             slices * CrossbarColumns(tile.config()));
+  }
+  at.Equal("adc_slice_steps", Count(tile.adc_slice_steps()),
+           slices > 1 && tile.has_adc_step() ? slices : 0);
+  at.Within("adc_step_shift", tile.adc_step_shift(), 0, 30);
+}
+
 void CheckTile(const v1::DeployedTile& tile, const v1::Deployment& chip, const Field& at) {
   at.Index("program", tile.program(), std::max<Size>(Count(chip.programs()), 1));
   at.Index("position.x", tile.position().x(), chip.mesh().width());
@@ -88,13 +99,6 @@ void CheckTile(const v1::DeployedTile& tile, const v1::Deployment& chip, const F
                "are neither all signed nor all unsigned");
   }
   if (tile.has_sums_input() || tile.has_sums_output()) CheckPiece(tile, at);
-  const Size slices = Slices(chip);
-  if (!tile.adc_column_steps().empty()) {
-    at.Equal("adc_column_steps", Count(tile.adc_column_steps()),
-             slices * CrossbarColumns(tile.config()));
-  }
-  at.Equal("adc_slice_steps", Count(tile.adc_slice_steps()),
-           slices > 1 && tile.has_adc_step() ? slices : 0);
   for (const Part& part : Parts(tile)) {
     at.Require(part.bridge || part.virtual_channel, "", "has an input without a source");
   }

@@ -45,6 +45,8 @@ void CheckDeviceGraph(const v1::Mapping& mapping, const Params& params);
 void CheckChip(const v1::Deployment& chip, const Field& at);
 // All that a tile's message shows by itself.
 void CheckTile(const v1::DeployedTile& tile, const v1::Deployment& chip, const Field& at);
+// Of a checked tile. An exact chip ignores the steps and the array, so only the loader asks.
+void CheckAdcSteps(const v1::DeployedTile& tile, const v1::Deployment& chip, const Field& at);
 
 // check_pixels.cc
 // What arrives for one of a tile's Parts().
