@@ -65,7 +65,8 @@ def compile_recipe(recipe: Recipe) -> maptools.Artifact:
 def frame_for(artifact: maptools.Artifact) -> dict[str, Array]:
     """Return noise, with values among it that saturate and values that lie halfway on a bridge."""
     rng, deployment = np.random.default_rng(1), artifact.mapping.deployment
-    scales = {bridge.view.tensor.name: bridge.quant.scales[0] for bridge in deployment.bridges}
+    uncut = [bridge for bridge in deployment.bridges if not bridge.cut]
+    scales = {bridge.view.tensor.name: bridge.quant.scales[0] for bridge in uncut}
     frame = {}
     for info in deployment.inputs:
         values = rng.standard_normal(tuple(info.shape.sizes))

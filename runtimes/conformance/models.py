@@ -200,6 +200,50 @@ def packed_copies(m: Model) -> list[str]:
     return [m.op("ConvTranspose", x, weights, strides=[3, 2], pads=[1, 0, 1, 1])]
 
 
+def chips(m: Model) -> list[str]:
+    """Start here for programs: three chips side by side, with a cut that two of them read."""
+    x = m.op("Relu", m.conv(m.input([1, 2, 4, 5]), 2, 3, (1, 3)))
+    y = m.conv(x, 3, 2, (3, 1))
+    return [m.conv(m.op("Concat", x, y, axis=1), 5, 3, (1, 1))]
+
+
+def phases(m: Model) -> list[str]:
+    """Three phases on one chip, two images a frame, and a host segment inside a program."""
+    x = m.conv(m.op("Relu", m.conv(m.input([2, 2, 3, 4]), 2, 3)), 3, 2, (1, 1))
+    x = m.conv(m.op("Gather", x, np.array([3, 1, 2, 0]), axis=3), 2, 3, (1, 3))
+    return [m.conv(x, 3, 2, (3, 2))]
+
+
+def copied_programs(m: Model) -> list[str]:
+    """Two chips and two phases, with copies on both sides of each cut. One chip has one program."""
+    x = m.op("Relu", m.conv(m.input([1, 2, 5, 6]), 2, 3))
+    return [m.conv(m.op("MaxPool", m.conv(x, 3, 2), kernel_shape=[2, 2]), 2, 2)]
+
+
+def unsigned_cut(m: Model) -> list[str]:
+    """A cut whose values exceed 127."""
+    return [m.conv(m.op("Sigmoid", m.conv(m.input([1, 2, 5, 6]), 2, 3)), 3, 2)]
+
+
+def gather_cut(m: Model) -> list[str]:
+    """A gather input that crosses a cut, and skips a phase."""
+    x = m.conv(m.input([1, 2, 4, 5]), 2, 3)
+    return [m.op("Add", m.conv(m.op("Relu", m.conv(x, 3, 2)), 2, 3), x)]
+
+
+def divided_bridge(m: Model) -> list[str]:
+    """A layer on three chips, which each read its input and fill some channels of its output."""
+    return [m.conv(m.input([1, 2, 4, 5]), 2, 11, (1, 3))]
+
+
+def partial_sums(m: Model) -> list[str]:
+    """A cluster in three pieces, with sums beyond 16 bits, two images, and then Add and Pool."""
+    weights = np.sign(m.random(3, 20, 3, 3)) / np.float32(16)
+    y = m.op("Conv", m.input([2, 20, 4, 4]), weights, m.random(3), pads=[1, 1, 1, 1])
+    y = m.op("Add", y, m.input([2, 3, 4, 4], "addend"))
+    return [m.op("MaxPool", y, kernel_shape=[2, 2])]
+
+
 def flip_layout(mapping: Mapping) -> None:
     for placement in mapping.layout.placements:
         placement.physical.y = mapping.layout.mesh.height - 1 - placement.physical.y
@@ -296,5 +340,21 @@ RECIPES = {
             plans=[LayerPlan(column_cuts=[3]), LayerPlan((1, 2)), *[LayerPlan()] * 3],
         ),
         Recipe(sliced, {"xbar": "16x4", "set": SLICED}, strip),
+        Recipe(chips, {"xbar": "12x4", "mesh": "1x1", "chips": "auto", "streams_per_tile": 2}),
+        Recipe(phases, {"xbar": "12x4", "mesh": "2x1", "reprogram": True, "batch": 4}, strip),
+        Recipe(
+            copied_programs,
+            {"mesh": "2x2", "chips": 2, "reprogram": True},
+            strip,
+            plans=[
+                LayerPlan(column_cuts=[2, 4]),
+                LayerPlan(row_cuts=[2], column_cuts=[3]),
+                LayerPlan((1, 2), row_cuts=[1]),
+            ],
+        ),
+        Recipe(unsigned_cut, {**UNSIGNED, "mesh": "1x1", "chips": 2}, strip),
+        Recipe(gather_cut, {"mesh": "1x1", "reprogram": True}, strip),
+        Recipe(divided_bridge, {"xbar": "8x2", "mesh": "2x1", "chips": "auto"}, strip),
+        Recipe(partial_sums, {"xbar": "32x4", "mesh": "2x1", "chips": 2, "reprogram": True}),
     ]
 }

@@ -26,6 +26,13 @@ def frame(artifact, vector):
     }
 
 
+def bridge_values(artifact, entry):
+    bridge = artifact.mapping.deployment.bridges[entry["id"]]
+    if bridge.cut == graph_pb2.CUT_KIND_PARTIAL_SUMS:
+        return np.frombuffer(content(entry), "<i4")
+    return np.frombuffer(content(entry), np.uint8 if bridge.quant.max > 127 else np.int8)
+
+
 @each_vector
 def test_python_gives_the_expected_bytes(vector):
     artifact = maptools.load(FOLDER / vector["artifact"])
@@ -35,8 +42,7 @@ def test_python_gives_the_expected_bytes(vector):
     }
     assert len(vector["bridges"]) == len(artifact.mapping.deployment.bridges)
     for bridge in vector["bridges"]:
-        is_wide = artifact.mapping.deployment.bridges[bridge["id"]].quant.max > 127
-        expected = np.frombuffer(content(bridge), np.uint8 if is_wide else np.int8)
+        expected = bridge_values(artifact, bridge)
         assert np.array_equal(streams[f"bridge/{bridge['id']}"].ravel(), expected)
         assert len(set(expected)) >= 3, "a constant stream would prove little"
 
@@ -65,6 +71,7 @@ def test_the_vectors_use_every_value_of_the_enums(artifacts):
         (operator_pb2.PoolMode, {op.pool.mode for op in ops}),
         (ctg_pb2.ConnectionKind, {c.kind for m in mappings for c in m.ctg.connections}),
         (graph_pb2.ElementOrder, {bridge.view.order for bridge in bridges}),
+        (graph_pb2.CutKind, {bridge.cut for bridge in bridges}),
         (geometry_pb2.Port, {port for row in rows for port in row.outputs}),
         (geometry_pb2.Port, {router.merge.output for router in routers}),
     ]:
@@ -157,8 +164,35 @@ def artifact_features(artifact):
     }
 
 
+def program_features(deployment):
+    programs, bridges, tiles = deployment.programs, deployment.bridges, deployment.tiles
+    cuts = {bridge.id for bridge in bridges if bridge.cut}
+    names = [bridge.view.tensor.name for bridge in bridges if bridge.cut]
+    origins = [(b.direction, b.origin) for b in bridges if b.HasField("origin")]
+    repeated = {
+        direction for direction, origin in origins if origins.count((direction, origin)) > 1
+    }
+    gathers = [tile.gather_input for tile in tiles if tile.gather_input.HasField("bridge")]
+    return {
+        "chips and phases with copies": any(program.chip for program in programs)
+        and any(program.phase for program in programs)
+        and any(tile.config.HasField("region") for tile in tiles),
+        "a program of several segments": 0 < len(programs) < len({t.segment for t in tiles}),
+        "a cut with several readers": any(names.count(name) > 2 for name in names),
+        "a gather input across a cut": any(gather.bridge in cuts for gather in gathers),
+        "a repeated bridge": graph_pb2.BRIDGE_DIRECTION_TO_DEVICE in repeated,
+        "a divided bridge": graph_pb2.BRIDGE_DIRECTION_TO_HOST in repeated,
+        "a middle piece": any(
+            t.HasField("sums_input") and t.HasField("sums_output") for t in tiles
+        ),
+    }
+
+
 def test_the_vectors_use_every_feature(artifacts):
-    by_artifact = [artifact_features(artifact) for artifact in artifacts]
+    by_artifact = [
+        artifact_features(artifact) | program_features(artifact.mapping.deployment)
+        for artifact in artifacts
+    ]
     by_tile = [tile_features(t, a.params) for a in artifacts for t in a.mapping.deployment.tiles]
     by_copy = [replication_features(t) for a in artifacts for t in a.mapping.deployment.tiles]
     for tables in (by_artifact, by_tile, by_copy):
@@ -189,6 +223,19 @@ def test_the_unsigned_vectors_use_the_top_bit_everywhere(name):
     half = 2 ** (artifact.mapping.deployment.precision.activation_bits - 1)
     using = {key.rpartition("/")[2] for key, values in streams.items() if values.max() >= half}
     assert using >= {"cast0", "gather", "output", *(str(b["id"]) for b in vector["bridges"])}
+
+
+@pytest.mark.parametrize(
+    ("name", "least", "most"),
+    [("unsigned_cut", 2**7 - 1, 2**7), ("partial_sums", -(2**15) - 1, 2**16)],
+)
+def test_the_values_of_cuts_need_their_width(name, least, most):
+    (vector,) = (entry for entry in VECTORS if entry["name"] == name)
+    artifact = maptools.load(FOLDER / vector["artifact"])
+    bridges = artifact.mapping.deployment.bridges
+    cuts = [bridge_values(artifact, b) for b in vector["bridges"] if bridges[b["id"]].cut]
+    assert cuts
+    assert all(values.min() <= least and values.max() >= most for values in cuts)
 
 
 @pytest.mark.parametrize("name", ["single_tile", "strips"])
