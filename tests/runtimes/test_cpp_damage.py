@@ -174,6 +174,93 @@ def test_pixels_that_do_not_fit_together_are_refused(tool, name, tmp_path):
     assert cause in tool("inspect", tmp_path / "a.pb", status=1).stderr
 
 
+def rename(bridges, name):
+    for bridge in bridges:
+        bridge.view.tensor.name = name
+
+
+def skip_a_piece(deployment):
+    rename([deployment.bridges[6]], deployment.bridges[1].view.tensor.name)
+
+
+def list_one_program(deployment):
+    deployment.programs.add()
+    for bridge in deployment.bridges:
+        bridge.origin = bridge.id
+
+
+def narrow_the_cut(deployment):
+    for bridge in deployment.bridges[1:4]:
+        bridge.quant.max = 100
+
+
+# For each vector, what is done to its deployment, and the words of the refusal.
+DAMAGES = {
+    "chips": [
+        (lambda d: change(d.programs[2], chip=1), "programs[2].chip comes to 1"),
+        (lambda d: change(d.programs[0], phase=1), "programs[0].phase comes to 1"),
+        (lambda d: d.programs.add(chip=3), "programs[3] has no tile"),
+        (lambda d: d.programs.pop(), "tiles[2].program is 2"),
+        (lambda d: change(d, batch=2), "batch must be 0"),
+        (lambda d: change(d.tiles[1], program=0), "holds another tile too"),
+        (lambda d: d.schedule.reverse(), "returns to an earlier program"),
+        (lambda d: d.schedule.add(device=9), "no tile, and so no program"),
+        (lambda d: d.bridges[0].ClearField("origin"), "either an origin or a cut"),
+        (lambda d: change(d.bridges[1], origin=0), "either an origin or a cut"),
+        (lambda d: change(d.bridges[0], origin=9), "origin is 9"),
+        (lambda d: change(d.bridges[1], cut=7), "cut is unknown"),
+        (lambda d: change(d.bridges[2], cut=2), "bridge carries partial sums"),
+        (lambda d: d.bridges[2].quant.scales.extend([2, 2]), "must be just 1"),
+        (lambda d: change(d.bridges[2].quant, max=100), "differs from the other side"),
+        (narrow_the_cut, "values of another range"),
+        (lambda d: change(d.bridges[1].view, order=1), "channels last"),
+        (lambda d: change(d.bridges[1].view.tensor, data_type="DATA_TYPE_FLOAT16"), "is wrong"),
+        (lambda d: rename(d.bridges[2:3], "x"), "exactly when a cut to the host"),
+        (lambda d: rename(d.bridges[4:6], "cut/0/0"), "filled by another cut"),
+        (lambda d: d.outputs.append(d.bridges[1].view.tensor), "its cut alone"),
+    ],
+    "phases": [
+        (lambda d: change(d, batch=0), "batch must be 0"),
+        (lambda d: change(d.routers[0], program=3), "routers[0].program is 3"),
+        (lambda d: change(d.routers[-1], program=1), "its neighbour does not send"),
+    ],
+    "single_tile": [
+        (list_one_program, "empty if there is only one"),
+        (lambda d: change(d.bridges[1], cut=1), "only several programs have"),
+    ],
+    "partial_sums": [
+        (lambda d: d.tiles[4].ClearField("sums_input"), "no root gives or takes"),
+        (lambda d: d.tiles[0].ClearField("sums_output"), "missing on a root"),
+        (lambda d: change(d.tiles[5], sums_input=6), "has a root's work"),
+        (lambda d: change(d.tiles[4], sums_output=8), "a last root's work"),
+        (lambda d: change(d.tiles[4], sums_input=7), "carries no partial sums"),
+        (lambda d: change(d.tiles[4], sums_input=3), "belongs to another segment"),
+        (lambda d: change(d.tiles[2], sums_input=4), "goes the other way"),
+        (lambda d: change(d.tiles[4].gather_input, bridge=6), "carries partial sums"),
+        (lambda d: change(d.tiles[0].config.region, height=4, width=4), "a region or a pack"),
+        (lambda d: change(d.bridges[1].view.shape, height=2, width=8), "another shape than its"),
+        (lambda d: change(d.bridges[1].quant, bits=8), "quant must be absent"),
+        (lambda d: rename(d.bridges[3:4], "cut/0/0/sums4"), "not come from an earlier piece"),
+        (skip_a_piece, "return to the device exactly once"),
+    ],
+    "sliced": [
+        (lambda d: d.tiles[0].adc_slice_steps.pop(), "adc_slice_steps comes to 3"),
+        (lambda d: change(d.tiles[0], adc_step_shift=31), "adc_step_shift comes to 31"),
+        (lambda d: change(d.array, cell_bits=0), "cell_bits comes to 0"),
+        (lambda d: change(d.array, cell_bits=4), "and must be"),
+    ],
+}
+
+
+@pytest.mark.parametrize("vector", DAMAGES)
+def test_damaged_programs_and_arrays_are_refused(tool, vector, tmp_path):
+    for damage, cause in DAMAGES[vector]:
+        mapping = Mapping.FromString(artifact_path(vector).read_bytes())
+        damage(mapping.deployment)
+        (tmp_path / "a.pb").write_bytes(mapping.SerializeToString())
+        assert cause in tool("inspect", tmp_path / "a.pb", status=1).stderr
+
+
 def test_each_wrong_mark_of_an_input_is_refused(tool, tmp_path):
     artifact = maptools.load(artifact_path("unsigned"))
     for tile in artifact.mapping.deployment.tiles:
@@ -184,9 +271,17 @@ def test_each_wrong_mark_of_an_input_is_refused(tool, tmp_path):
             given.is_unsigned ^= True
 
 
-@pytest.mark.parametrize("feature", ["replication", "unsigned_activations", "window_packing"])
+USERS = {
+    "partial_sums": "partial_sums",
+    "physical_array": "sliced",
+    "programs": "chips",
+    **dict.fromkeys(["replication", "unsigned_activations", "window_packing"], "unsigned_narrow"),
+}
+
+
+@pytest.mark.parametrize("feature", USERS)
 def test_a_feature_in_use_must_be_listed(tool, feature, tmp_path):
-    mapping = Mapping.FromString(artifact_path("unsigned_narrow").read_bytes())
+    mapping = Mapping.FromString(artifact_path(USERS[feature]).read_bytes())
     mapping.required_features.remove(feature)
     (tmp_path / "a.pb").write_bytes(mapping.SerializeToString())
     assert f"lacks '{feature}'" in tool("inspect", tmp_path / "a.pb", status=1).stderr

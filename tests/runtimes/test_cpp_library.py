@@ -22,6 +22,12 @@ CASES = [
     "budget",
     "features",
     "pixels",
+    "arrays",
+    "old_drivers",
+    "wrong_drivers",
+    "batches",
+    "failures",
+    "sums",
 ]
 
 
@@ -52,6 +58,10 @@ def test_a_project_outside_links_the_installed_library(cpp, tmp_path):
     )
     for program in ("app", "logging_driver"):
         call(project / "build" / program, artifact_path("packed_copies"))
+    call(project / "build/app", artifact_path("gather_cut"))
+    lines = call(project / "build/logging_driver", artifact_path("partial_sums")).stdout.split("\n")
+    assert [line[:6] for line in lines if "reset" in line] == ["chip 0", "chip 1", "chip 0"]
+    assert "chip 1: send 3: 96 partial sums" in lines
     call(prefix / "bin/maptools-runtime", "inspect", artifact_path("residual"))
 
 
@@ -128,6 +138,13 @@ def test_inspect_prints_no_control_characters(tool, tmp_path):
 def test_inspect_shows_regions_and_packs(tool):
     shown = tool("inspect", artifact_path("packed_copies")).stdout
     assert ", region 6x8 from row 4 and column 7, pack 2x3\n" in shown
+
+
+def test_inspect_shows_programs_and_cuts(tool):
+    shown = tool("inspect", artifact_path("partial_sums")).stdout
+    assert "program 2: chip 0, phase 1\nbatch: 1\n" in shown
+    assert " of cut/0/0/sums2, cut PARTIAL_SUMS\n" in shown
+    assert " in program 1: 4 to 3 channels, CONV, sums from bridge 3, sums to bridge 4\n" in shown
 
 
 def test_the_command_names_what_is_wrong_and_keeps_old_output(tool, tmp_path):

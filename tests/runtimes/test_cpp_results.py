@@ -1,5 +1,7 @@
 """The C++ software chip gives Python's integers."""
 
+from collections import defaultdict
+
 import numpy as np
 import onnx
 import pytest
@@ -206,6 +208,64 @@ def test_the_planners_copies_and_packs(tool, name, mesh, tmp_path):
     replicated = maptools.compile(path, replicate=True, **options)
     assert {"replication", "window_packing"} <= set(replicated.mapping.required_features)
     assert_matches_one_copy(tool, replicated, maptools.compile(path, **options), inputs, tmp_path)
+
+
+def whole_bridges(artifact, received):
+    """Return the bytes of the DeviceGraph's bridges to the host, joined from their parts."""
+    parts = defaultdict(dict)
+    for number, data in received.items():
+        if not (bridge := artifact.mapping.deployment.bridges[number]).cut:
+            origin = bridge.origin if bridge.HasField("origin") else number
+            first, end = bridge.channels.first, bridge.channels.end
+            parts[origin][first] = np.frombuffer(data, np.int8).reshape(-1, end - first)
+    return {key: np.hstack([own[at] for at in sorted(own)]).tobytes() for key, own in parts.items()}
+
+
+def assert_matches_one_chip(tool, cut, plain, inputs, folder):
+    received = assert_matches_python(tool, cut, inputs, folder)
+    assert whole_bridges(cut, received) == assert_matches_python(tool, plain, inputs, folder)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"mesh": "3x3", "chips": "auto"}, {"mesh": "2x3", "reprogram": True}],
+    ids=["chips", "phases"],
+)
+def test_digits_in_programs(tool, options, tmp_path):
+    shared = {"quantize": 8, "calibration": DIGITS / "calibration.npz", "xbar": "50x20"}
+    plain = maptools.compile(DIGITS / "digits.onnx", **shared)
+    cut = maptools.compile(DIGITS / "digits.onnx", **shared, **options)
+    assert len(cut.mapping.deployment.programs) > 1
+    name = plain.mapping.deployment.inputs[0].name
+    for image in np.load(DIGITS / "test.npz")["x"][:3]:
+        assert_matches_one_chip(tool, cut, plain, {name: image[None]}, tmp_path)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_random_graph_in_programs(tool, seed, tmp_path):
+    path = tmp_path / "model.onnx"
+    onnx.save(random_model(seed), path)
+    inputs, _ = reference(path)
+    chip = random_chip(seed) | {"precision": random_precision(seed)}
+    options = {"chip": chip, "fc": "device", **QUICK}
+    small = {
+        "mesh": ["1x1", "2x1", "2x2", "3x2"][seed % 4],
+        "chips": 1 + seed % 3,
+        "reprogram": True,
+    }
+    maptools.compile(path, **options, **small).save(tmp_path / "float.pb")
+    tool("inspect", tmp_path / "float.pb")
+    options |= {"quantize": 8 - seed % 7, "calibration": inputs}
+    cut, plain = maptools.compile(path, **options, **small), maptools.compile(path, **options)
+    assert_matches_one_chip(tool, cut, plain, inputs, tmp_path)
+
+
+@pytest.mark.parametrize("path", EDGE_CASES, ids=lambda path: path.stem)
+def test_edge_case_in_phases(tool, path, tmp_path):
+    inputs, _ = reference(path)
+    options = {"quantize": 8, "calibration": inputs, "xbar": "20x5", **QUICK}
+    cut = maptools.compile(path, mesh="2x2", reprogram=True, **options)
+    assert_matches_one_chip(tool, cut, maptools.compile(path, **options), inputs, tmp_path)
 
 
 @pytest.mark.parametrize("scale", [2.0**-26, 3e-7, 2.0**-14 * 1.5, 1 + 2.0**-11, 65520 / 64, 3e38])

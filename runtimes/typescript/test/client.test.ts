@@ -53,6 +53,7 @@ test("a caller gets only the features that it lists", async () => {
     Artifact.load(path, { features: features.slice(0, -1) }),
     refusal("window_packing"),
   );
+  await assert.rejects(Artifact.load(vector("chips"), { features }), refusal("programs"));
   const artifact = await Artifact.load(path, { features });
   assert.throws(() => Artifact.fromBytes(artifact.toBytes()), refusal("replication"));
   const stored = await client.uploadArtifact(artifact);

@@ -1,6 +1,7 @@
 // api_test VECTORS CASE: one test of the public API, on the conformance vectors in that folder.
 
 #include <cstring>
+#include <fstream>
 #include <iostream>
 
 #include "support.h"
@@ -209,6 +210,197 @@ void Pixels(Folder vectors) {
   });
 }
 
+void Arrays(Folder vectors) {
+  struct ArrayBus : FaultyBus {
+    std::vector<unsigned> cell_bits;
+    void WriteArray(const v1::PhysicalArray& array) override {
+      Expect(resets == 1);
+      cell_bits.push_back(array.cell_bits());
+    }
+  } sliced, plain;
+  sliced.on_tile = [&](v1::DeployedTile& tile, TileMemory&) {
+    Expect(sliced.cell_bits == std::vector{2u} && tile.adc_slice_steps_size() == 4);
+  };
+  RunOnNoise(Vector(vectors, "sliced"), sliced);
+  RunOnNoise(Vector(vectors, "single_tile"), plain);
+  Expect(sliced.cell_bits.size() == 1 && plain.cell_bits.empty());
+  BaseBus old;
+  ExpectError("'physical_array', which the driver",
+              [&] { Runtime(Vector(vectors, "sliced"), old); });
+}
+
+// The one tensor of `infos`, from a vector's file.
+template <class Infos>
+Tensors Stored(const Infos& infos, Folder path) {
+  Tensors tensors = Noise(infos);
+  std::vector<std::byte>& data = tensors.begin()->second.data;
+  std::ifstream file(path, std::ios::binary);
+  Expect(file.read(reinterpret_cast<char*>(data.data()), data.size()).good());
+  return tensors;
+}
+
+// A driver of release 1.0 serves as any chip in any phase, and never learns of the others.
+void OldDrivers(Folder vectors) {
+  LoadOptions options;
+  options.features.insert("programs");
+  for (const char* name : {"chips", "phases", "gather_cut", "divided_bridge"}) {
+    const auto folder = vectors / name;
+    ExpectError("'programs', which this program", [&] { Artifact::Load(folder / "artifact.pb"); });
+    const Artifact artifact = Artifact::Load(folder / "artifact.pb", options);
+    const v1::Deployment& deployment = artifact.deployment();
+    Board<BaseBus> board(artifact);
+    int tiles = 0;
+    for (BaseBus& bus : board.chips) {
+      bus.on_tile = [&](v1::DeployedTile& tile, TileMemory&) { tiles += tile.program() == 0; };
+      bus.on_router = [](v1::Router& router) { Expect(router.program() == 0); };
+    }
+    Runtime runtime(artifact, board.drivers, [&](const v1::HostSegment& segment, const Tensors&) {
+      return Stored(segment.outputs(), folder / "host0_output0.bin");
+    });
+    Expect(Output(runtime.Run(Stored(deployment.inputs(), folder / "input0.bin"))) ==
+           Output(Stored(deployment.outputs(), folder / "output0.bin")));
+    Expect(tiles == deployment.tiles_size());
+  }
+}
+
+void WrongDrivers(Folder vectors) {
+  const Artifact artifact = Vector(vectors, "partial_sums");
+  FaultyBus first, second, spare;
+  BaseBus old;
+  const auto refuse = [&](const char* words, const std::vector<Driver*>& drivers) {
+    ExpectError(words, [&] { Runtime(artifact, drivers); });
+  };
+  ExpectError("which makes 2, and the Runtime got 1", [&] { Runtime(artifact, first); });
+  refuse("got 0", {});
+  refuse("chip 1 is null", {&first, nullptr});
+  refuse("chip 1 serves an earlier chip too", {&first, &first});
+  refuse("'partial_sums', which the driver of chip 1", {&first, &old});
+  Expect(first.resets == 0 && old.resets == 0);
+  RunOnNoise(artifact, {&first, &second, &spare});
+  Expect(spare.resets == 0);
+
+  struct Boaster : BaseBus {
+    std::set<std::string> SupportedFeatures() const override { return KnownFeatures(); }
+  } boaster;
+  ExpectError("lacks Driver::ReceiveSums", [&] { RunOnNoise(artifact, {&boaster, &second}); });
+  ExpectError("lacks Driver::SendSums", [&] { RunOnNoise(artifact, {&first, &boaster}); });
+}
+
+std::vector<Tensors> Batch(const Artifact& artifact, unsigned frames) {
+  std::vector<Tensors> batch;
+  while (frames > 0) batch.push_back(Noise(artifact.deployment().inputs(), frames--));
+  return batch;
+}
+
+std::vector<std::vector<std::byte>> Outputs(const std::vector<Tensors>& batch) {
+  std::vector<std::vector<std::byte>> outputs;
+  for (const Tensors& frame : batch) outputs.push_back(Output(frame));
+  return outputs;
+}
+
+void Batches(Folder vectors) {
+  // Chip 0 has programs of 3 and 2 tiles, and chip 1 has one of 4.
+  const Artifact artifact = Vector(vectors, "copied_programs");
+  Board<FaultyBus> board(artifact);
+  std::vector<int> crossbars(2);
+  for (int chip : {0, 1}) board.chips[chip].on_cells = [&, chip](auto&) { ++crossbars[chip]; };
+  Runtime runtime(artifact, board.drivers);
+  Expect(runtime.RunBatch({}).empty() && crossbars == std::vector{3, 4});
+  const auto outputs = Outputs(runtime.RunBatch(Batch(artifact, 5)));
+  Expect(crossbars == std::vector{5, 4} && std::set(outputs.begin(), outputs.end()).size() == 5);
+  Expect(Outputs(runtime.RunBatch(Batch(artifact, 5))) == outputs);
+  Expect(crossbars == std::vector{10, 4} && board.chips[0].resets == 4);
+
+  auto spoilt = Batch(artifact, 5);
+  spoilt[3].clear();
+  ExpectError("frame 3: the input lacks", [&] { runtime.RunBatch(spoilt); });
+  Expect(crossbars == std::vector{10, 4});
+
+  auto expected = outputs.begin();
+  for (const Tensors& frame : Batch(artifact, 5)) Expect(Output(runtime.Run(frame)) == *expected++);
+  Expect(crossbars == std::vector{35, 4} && board.chips[1].resets == 1);
+
+  // A host segment inside a program costs no further write.
+  const Artifact phases = Vector(vectors, "phases");
+  BaseBus old;
+  Runtime(phases, old, NoisyHost).RunBatch(Batch(phases, phases.deployment().batch()));
+  Expect(old.resets == 3);
+}
+
+// Whichever call to a driver fails, the next batch is right.
+void Failures(Folder vectors) {
+  const Artifact artifact = Vector(vectors, "partial_sums");
+  Board<FaultyBus> board(artifact);
+  int calls_left = -1;
+  const auto count = [&](auto&...) {
+    if (calls_left-- == 0) throw Error("the bus is down", "bus");
+  };
+  for (FaultyBus& bus : board.chips) {
+    bus.on_tile = count, bus.on_router = count, bus.on_cells = count;
+    bus.on_receive = count, bus.on_sums = count;
+  }
+  Runtime runtime(artifact, board.drivers);
+  const auto run = [&] { return Outputs(runtime.RunBatch(Batch(artifact, 2))); };
+  const auto right = run();
+  calls_left = -1;
+  run();
+  std::set<std::string> messages;
+  for (int call = 0, calls = -1 - calls_left; call < calls; ++call) {
+    calls_left = call;
+    const Error error = ExpectError("the bus is down", run);
+    messages.insert(error.what());
+    Expect(error.field() == "bus" && run() == right);
+  }
+  Expect(messages.size() == 6 && messages.count("frame 1: chip 0, phase 1: the bus is down"));
+
+  struct Timeout : Error {
+    using Error::Error;
+  };
+  board.chips[1].on_sums = [](auto&) { throw Timeout("too late"); };
+  try {
+    run();
+    Expect(false);
+  } catch (const Timeout&) {
+  }
+  board.chips[1].on_sums = [](SumStream& sums) { sums.values.pop_back(); };
+  ExpectError("chip 1, phase 0: bridge 4 must carry", run);
+  board.chips[1].on_sums = count;
+  Expect(run() == right);
+}
+
+void Sums(Folder vectors) {
+  v1::Mapping mapping = Vector(vectors, "partial_sums").mapping();
+  mapping.mutable_deployment()->mutable_precision()->set_accumulator_bits(16);
+  const Artifact artifact = Artifact::FromBytes(mapping.SerializeAsString(), kAllFeatures);
+  Board<SoftwareChip> board(artifact);
+  Runtime runtime(artifact, board.drivers);
+  // The middle piece reads bridge 2, and has its sums come on bridge 3 and go on bridge 4.
+  const Streams zeros{{2, ZeroStream(artifact.deployment().bridges(2))}};
+  SumStream sums = ZeroSums(artifact.deployment().bridges(3));
+  const auto run = [&] { return runtime.RunDeviceSegmentWithSums(1, {zeros, {{3, sums}}}); };
+  sums.values[7] = -32768;
+  Expect(run().sums.at(4).values == sums.values);
+  sums.values[7] = 32768;
+  ExpectError("takes only values from -32768 to 32767", run);
+  ExpectError("needs bridge 3", [&] { runtime.RunDeviceSegmentWithSums(1, {zeros, {}}); });
+  ExpectError("RunDeviceSegmentWithSums", [&] { runtime.RunDeviceSegment(1, zeros); });
+
+  const auto refuse = [&](const char* words, const std::function<void(SoftwareChip&)>& misuse) {
+    const Runtime programmer(artifact, board.drivers);
+    ExpectError(words, [&] { misuse(board.chips[1]); });
+  };
+  refuse("no partial sums to receive", [](auto& chip) { chip.ReceiveSums(4); });
+  refuse("no root takes", [&](auto& chip) { chip.SendSums(2, sums); });
+  refuse("another shape", [](auto& chip) { chip.SendSums(3, {}); });
+  refuse("before it used", [&](auto& chip) { chip.SendSums(3, sums), chip.SendSums(3, sums); });
+  refuse("overflows", [&](auto& chip) { chip.SendSums(3, sums), chip.Send(2, zeros.at(2)); });
+  refuse("another number of images", [&](auto& chip) {
+    chip.SendSums(3, {1, 4, 4, 3, std::vector<std::int32_t>(48)});
+    chip.Send(2, zeros.at(2));
+  });
+  refuse("program is 2", [&](auto& chip) { chip.WriteTile(artifact.deployment().tiles(5), {}); });
+}
+
 }  // namespace
 }  // namespace maptools
 
@@ -223,6 +415,12 @@ int main(int, char** argv) {
                                                       {"chip_order", ChipOrder},
                                                       {"budget", Budget},
                                                       {"features", Features},
-                                                      {"pixels", Pixels}};
+                                                      {"pixels", Pixels},
+                                                      {"arrays", Arrays},
+                                                      {"old_drivers", OldDrivers},
+                                                      {"wrong_drivers", WrongDrivers},
+                                                      {"batches", Batches},
+                                                      {"failures", Failures},
+                                                      {"sums", Sums}};
   cases.at(argv[2])(argv[1]);
 }

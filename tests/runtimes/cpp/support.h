@@ -12,9 +12,9 @@ inline const LoadOptions kAllFeatures{/*check_digest=*/true, KnownFeatures()};
 
 // Seeded noise in the types and shapes of `infos`, where those are small.
 template <class Infos>
-Tensors Noise(const Infos& infos) {
+Tensors Noise(const Infos& infos, unsigned seed = 1) {
   Tensors tensors;
-  std::minstd_rand random(1);
+  std::minstd_rand random(seed);
   for (const v1::TensorInfo& info : infos) {
     Tensor& tensor = tensors[info.name()];
     tensor.data_type = info.data_type();
@@ -76,12 +76,36 @@ struct BaseBus : Driver {
 
 struct FaultyBus : BaseBus {
   std::set<std::string> features = chip.SupportedFeatures();
+  std::function<void(SumStream&)> on_sums = [](auto&) {};
 
   std::set<std::string> SupportedFeatures() const override { return features; }
+  void SendSums(std::uint32_t bridge, SumStream sums) override {
+    chip.SendSums(bridge, std::move(sums));
+  }
+  SumStream ReceiveSums(std::uint32_t bridge) override {
+    SumStream sums = chip.ReceiveSums(bridge);
+    on_sums(sums);
+    return sums;
+  }
 };
 
+// A driver for each chip of an artifact.
+template <class Bus>
+struct Board {
+  explicit Board(const Artifact& artifact) : chips(artifact.chips()) {
+    for (Bus& chip : chips) drivers.push_back(&chip);
+  }
+
+  std::vector<Bus> chips;
+  std::vector<Driver*> drivers;
+};
+
+inline Tensors RunOnNoise(const Artifact& artifact, const std::vector<Driver*>& drivers) {
+  return Runtime(artifact, drivers, NoisyHost).Run(Noise(artifact.deployment().inputs()));
+}
+
 inline Tensors RunOnNoise(const Artifact& artifact, Driver& driver) {
-  return Runtime(artifact, driver, NoisyHost).Run(Noise(artifact.deployment().inputs()));
+  return RunOnNoise(artifact, {&driver});
 }
 
 }  // namespace maptools

@@ -18,8 +18,7 @@ const char* LoadAndRun(const char* path) {
   try {
     const Artifact artifact = Artifact::Load(path, kAllFeatures);
     outcome = "loaded";
-    FaultyBus bus;
-    RunOnNoise(artifact, bus);
+    RunOnNoise(artifact, Board<FaultyBus>(artifact).drivers);
     return "ran";
   } catch (const Error&) {
     return outcome;
@@ -33,13 +32,19 @@ const char* WriteUnchecked(const Artifact& original, const char* path) {
   const auto substitute = [](const auto& list) {
     return [&list, next = 0](auto& message, auto&...) mutable {
       if (next < list.size()) message = list.Get(next++);
+      message.clear_program();
     };
   };
-  FaultyBus bus;
-  bus.on_tile = substitute(mutant.deployment().tiles());
-  bus.on_router = substitute(mutant.deployment().routers());
+  // One frame writes each program once, in order, so the chips share their place in the lists.
+  auto on_tile = substitute(mutant.deployment().tiles());
+  auto on_router = substitute(mutant.deployment().routers());
+  Board<FaultyBus> board(original);
+  for (FaultyBus& bus : board.chips) {
+    bus.on_tile = std::ref(on_tile);
+    bus.on_router = std::ref(on_router);
+  }
   try {
-    RunOnNoise(original, bus);
+    RunOnNoise(original, board.drivers);
     return "ran";
   } catch (const Error&) {
     return "refused";
