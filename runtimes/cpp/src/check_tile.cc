@@ -47,8 +47,17 @@ void CheckConfig(const v1::TileConfig& config, Size streams, const v1::Deploymen
 // Of a weight; see PhysicalArray.
 Size Slices(const v1::Deployment& chip) {
   if (!chip.has_precision() || !chip.array().has_cell_bits()) return 1;
-  const Size bits = chip.precision().weight_bits() - (chip.array().sign() != v1::WEIGHT_SIGN_OFFSET);
+  const Size bits =
+      chip.precision().weight_bits() - (chip.array().sign() != v1::WEIGHT_SIGN_OFFSET);
   return (bits + chip.array().cell_bits() - 1) / chip.array().cell_bits();
+}
+
+void CheckPiece(const v1::DeployedTile& tile, const Field& at) {
+  const v1::TileConfig& config = tile.config();
+  at.Require(!config.has_region() && !config.has_pack(), "config",
+             "has a region or a pack, which a piece of a cut cluster may not");
+  at.Require(!tile.has_sums_output() || OnlyConvolves(tile), "sums_output",
+             "hands the sums on, but the tile has a last root's work");
 }
 
 }  // namespace
@@ -66,7 +75,19 @@ void CheckChip(const v1::Deployment& chip, const Field& at) {
   if (chip.array().has_cell_bits()) at.Within("array.cell_bits", chip.array().cell_bits(), 1, 8);
 }
 
+void CheckAdcSteps(const v1::DeployedTile& tile, const v1::Deployment& chip, const Field& at) {
+  const Size slices = Slices(chip);
+  if (!tile.adc_column_steps().empty()) {
+    at.Equal("adc_column_steps", Count(tile.adc_column_steps()),
+             slices * CrossbarColumns(tile.config()));
+  }
+  at.Equal("adc_slice_steps", Count(tile.adc_slice_steps()),
+           slices > 1 && tile.has_adc_step() ? slices : 0);
+  at.Within("adc_step_shift", tile.adc_step_shift(), 0, 30);
+}
+
 void CheckTile(const v1::DeployedTile& tile, const v1::Deployment& chip, const Field& at) {
+  at.Index("program", tile.program(), std::max<Size>(Count(chip.programs()), 1));
   at.Index("position.x", tile.position().x(), chip.mesh().width());
   at.Index("position.y", tile.position().y(), chip.mesh().height());
   at.Within("cast_inputs", Count(tile.cast_inputs()), 1, kMaxStreamsPerTile);
@@ -77,13 +98,7 @@ void CheckTile(const v1::DeployedTile& tile, const v1::Deployment& chip, const F
     at.Require(input.is_unsigned() == tile.cast_inputs(0).is_unsigned(), "cast_inputs",
                "are neither all signed nor all unsigned");
   }
-  const Size slices = Slices(chip);
-  if (!tile.adc_column_steps().empty()) {
-    at.Equal("adc_column_steps", Count(tile.adc_column_steps()),
-             slices * CrossbarColumns(tile.config()));
-  }
-  at.Equal("adc_slice_steps", Count(tile.adc_slice_steps()),
-           slices > 1 && tile.has_adc_step() ? slices : 0);
+  if (tile.has_sums_input() || tile.has_sums_output()) CheckPiece(tile, at);
   for (const Part& part : Parts(tile)) {
     at.Require(part.bridge || part.virtual_channel, "", "has an input without a source");
   }
