@@ -1,6 +1,7 @@
 """The Analysis refers to what exists, and its totals are those of its parts."""
 
 import math
+from collections.abc import Sequence
 from itertools import groupby, pairwise
 
 from google.protobuf.message import Message
@@ -19,18 +20,41 @@ from maptools.verify.problems import (
     same,
     true_figures,
 )
+from maptools.verify.workload import Workload
 
 
-def check_analysis(analysis: Analysis, deployment: Deployment, grid: Grid) -> Problems:
+def check_frame(analysis: Analysis, deployment: Deployment) -> Problems:
+    """Check the amounts, and that each program has its entry."""
+    yield from _check_amounts(analysis, "analysis")
     if not deployment.tiles:
         wanted = Analysis(system=analysis.system if analysis.HasField("system") else None)
-        return same(analysis, wanted, "analysis", "the analysis", "that of no tiles")
+        yield from same(analysis, wanted, "analysis", "the analysis", "that of no tiles")
+    elif len(analysis.programs) != len(deployment.programs):
+        message = "analysis.programs does not have one entry for each in the deployment"
+        yield problem("mismatch", "analysis.programs", message)
+    elif deployment.programs:
+        yield from presence(analysis, "system", True, "analysis", "the analysis of programs")
+    for number, part in enumerate(analysis.programs):
+        if part.programs or part.HasField("system"):
+            message = f"the analysis of program {number} has programs or a system of its own"
+            yield problem("unexpected", f"analysis.programs[{number}]", message)
+
+
+def check_analysis(analysis: Analysis, work: Workload, grid: Grid) -> Problems:
+    """Check that of one program."""
     return in_turn(
-        _check_amounts(analysis, "analysis"),
-        _check_references(analysis, deployment, grid),
-        _check_simulated(analysis, deployment),
-        _check_totals(analysis, deployment),
-        _check_layers(analysis, deployment),
+        check_lists(analysis, work.deployed),
+        _check_references(analysis, work, grid),
+        check_totals(analysis, work.deployed, work.first),
+    )
+
+
+def check_totals(analysis: Analysis, tiles: Sequence[DeployedTile], first: int) -> Problems:
+    """`tiles` are those that it covers, which start at the Deployment's `first`."""
+    return in_turn(
+        _check_simulated(analysis, tiles, first),
+        _check_sums(analysis, tiles),
+        _check_layers(analysis, tiles),
     )
 
 
@@ -44,29 +68,33 @@ def _check_amounts(message: Message, field: str) -> Problems:
                 yield problem("wrong_figure", path, f"{path} is {entry}, which is no amount")
 
 
-def _check_references(analysis: Analysis, deployment: Deployment, grid: Grid) -> Problems:
-    tiles = len(deployment.tiles)
-    layers = deployment.tiles[-1].id.layer + 1
-    segments = {tile.segment for tile in deployment.tiles}
+def check_lists(analysis: Analysis, tiles: Sequence[DeployedTile]) -> Problems:
+    layers = range(tiles[0].id.layer, tiles[-1].id.layer + 1)
+    segments = {tile.segment for tile in tiles}
     for name, is_sound in {
-        "tiles": len(analysis.tiles) == tiles,
-        "layers": [entry.layer for entry in analysis.layers] == list(range(layers)),
+        "tiles": len(analysis.tiles) == len(tiles),
+        "layers": [entry.layer for entry in analysis.layers] == list(layers),
         "segment_latency_seconds": len(analysis.segment_latency_seconds)
         in ((len(segments),) if analysis.simulated else (0, len(segments))),
     }.items():
         if not is_sound:
             message = f"analysis.{name} does not have one entry for each in the deployment"
             yield problem("mismatch", f"analysis.{name}", message)
+
+
+def _check_references(analysis: Analysis, work: Workload, grid: Grid) -> Problems:
+    tiles, last = work.deployed, work.deployed[-1]
+    around = tiles[0].id.layer - 1, last.id.layer + 1
     uses = {f"analysis.busiest[{index}]": use for index, use in enumerate(analysis.busiest)}
     uses["analysis.bottleneck"] = analysis.bottleneck
     for field, use in uses.items():
-        is_rising = all(one < other for one, other in pairwise([*use.layers, layers]))
-        if not is_rising or not _exists(use, deployment, grid):
+        is_rising = all(one < other for one, other in pairwise([around[0], *use.layers, around[1]]))
+        if not is_rising or use.program != last.program or not _exists(use, work.deployment, grid):
             yield problem("mismatch", field, f"{field} names a part or layer that does not exist")
     for index, shortfall in enumerate(analysis.shortfalls):
         field = f"analysis.shortfalls[{index}]"
         yield from known(BufferKind.DESCRIPTOR, shortfall.buffer, f"{field}.buffer", "a buffer")
-        if shortfall.tile >= tiles:
+        if shortfall.tile >= len(tiles):
             yield problem("mismatch", f"{field}.tile", f"{field} names a tile that does not exist")
 
 
@@ -79,13 +107,13 @@ def _exists(use: ResourceUse, deployment: Deployment, grid: Grid) -> bool:
     return place_of(getattr(use, kind)) in grid
 
 
-def _check_simulated(analysis: Analysis, deployment: Deployment) -> Problems:
+def _check_simulated(analysis: Analysis, tiles: Sequence[DeployedTile], first: int) -> Problems:
     for name in ("frames_per_second", "latency_seconds"):
         if bool(figure := getattr(analysis, name)) != analysis.simulated:
             was = "was" if analysis.simulated else "was not"
             message = f"the analysis has {name} {figure:,}, and says that it {was} simulated"
             yield problem("wrong_figure", f"analysis.{name}", message)
-    for index, tile in enumerate(deployment.tiles if analysis.simulated else ()):
+    for index, tile in enumerate(tiles if analysis.simulated else (), first):
         for kind in BUFFER_KINDS:
             field = f"deployment.tiles[{index}].buffers"
             yield from presence(tile.buffers, kind, True, field, field)
@@ -99,25 +127,25 @@ def _buffer_values(tile: DeployedTile) -> int:
     return (buffers := tile.buffers).window + buffers.pool + buffers.merge + buffers.gather
 
 
-def _check_totals(analysis: Analysis, deployment: Deployment) -> Problems:
+def _check_sums(analysis: Analysis, tiles: Sequence[DeployedTile]) -> Problems:
     for name, total in {
         "latency_seconds": sum(analysis.segment_latency_seconds),
         "energy_joules_per_frame": _total(analysis.energy_joules),
         "area_mm2": _total(analysis.areas_mm2),
-        "buffer_values": sum(map(_buffer_values, deployment.tiles)),
+        "buffer_values": sum(map(_buffer_values, tiles)),
     }.items():
         if not math.isclose(stored := getattr(analysis, name), total, rel_tol=FIGURE_TOLERANCE):
             message = f"the analysis has {name} {stored:,}, and its parts add up to {total:,}"
             yield problem("wrong_figure", f"analysis.{name}", message)
 
 
-def _check_layers(analysis: Analysis, deployment: Deployment) -> Problems:
-    pairs = zip(deployment.tiles, analysis.tiles, strict=True)
-    for layer, group in groupby(pairs, lambda pair: pair[0].id.layer):
+def _check_layers(analysis: Analysis, deployed: Sequence[DeployedTile]) -> Problems:
+    pairs = zip(deployed, analysis.tiles, strict=True)
+    for index, (_, group) in enumerate(groupby(pairs, lambda pair: pair[0].id.layer)):
         tiles, figures = zip(*group, strict=True)
         yield from true_figures(
-            analysis.layers[layer],
-            f"analysis.layers[{layer}]",
+            analysis.layers[index],
+            f"analysis.layers[{index}]",
             busy_share=max(one.busy_share for one in figures),
             energy_joules_per_frame=sum(one.energy_joules_per_frame for one in figures),
             buffer_values=sum(map(_buffer_values, tiles)),

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from maptools.core.tensors import Array
-from maptools.v1.deployment_pb2 import Deployment
 from maptools.verify.dataflow import Feed, Node
 from maptools.verify.problems import Problems, problem
 from maptools.verify.tiles import tile_label
 from maptools.verify.windows import Demand, places_in
+from maptools.verify.workload import Workload
 
 
 class _Progress(NamedTuple):
@@ -22,16 +22,17 @@ class _Progress(NamedTuple):
     most: Array
 
 
-def check_branches(nodes: Sequence[Node], deployment: Deployment) -> Problems:
+def check_branches(nodes: Sequence[Node], work: Workload) -> Problems:
     for node in nodes:
         layers = {nodes[feed.source].layer for feed in node.casts}
         if (node.gathers or len(layers) > 1) and (feed := _blocked_feed(node, nodes)):
-            root, holder = (deployment.tiles[at] for at in (node.tiles[0], feed.queue.tile))
+            root, holder = (work.deployed[at] for at in (node.tiles[0], feed.queue.tile))
             message = (
                 f"the chip deadlocks: {tile_label(root)} waits for pixels that cannot be sent, "
                 f"since the {feed.queue.kind} buffer of {tile_label(holder)} is full"
             )
-            yield problem("deadlock", f"deployment.tiles[{feed.queue.tile}].buffers", message)
+            field = f"deployment.tiles[{work.first + feed.queue.tile}].buffers"
+            yield problem("deadlock", field, message)
 
 
 def _blocked_feed(join: Node, nodes: Sequence[Node]) -> Feed | None:

@@ -9,6 +9,7 @@ from maptools.verify.dataflow import Node
 from maptools.verify.problems import Problems, listed, problem
 from maptools.verify.sources import parts_of
 from maptools.verify.tiles import tile_label
+from maptools.verify.workload import Workload
 
 BUFFER_KINDS = "window", "pool", "merge", "gather"
 
@@ -35,12 +36,12 @@ def check_sizes(deployment: Deployment, chip: Chip) -> Problems:
                 yield problem("chip_limit", f"deployment.tiles[{index}].buffers", message)
 
 
-def check_least_sizes(nodes: Sequence[Node], deployment: Deployment) -> Problems:
+def check_least_sizes(nodes: Sequence[Node], work: Workload) -> Problems:
     for node in nodes:
         feeds = *node.casts, *node.gathers
         for queue in filter(None, (*(feed.queue for feed in feeds), node.merge, node.pool)):
             if queue.room < queue.demand.span:
-                tile = deployment.tiles[queue.tile]
+                tile = work.deployed[queue.tile]
                 least = (queue.demand.span - queue.beside) * queue.values
                 what = (
                     "an input's share of "
@@ -51,7 +52,8 @@ def check_least_sizes(nodes: Sequence[Node], deployment: Deployment) -> Problems
                     f"{what}the {queue.kind} buffer of {tile_label(tile)} must hold {least:,} "
                     "values at once, and is smaller, so the chip deadlocks"
                 )
-                yield problem("deadlock", f"deployment.tiles[{queue.tile}].buffers", message)
+                field = f"deployment.tiles[{work.first + queue.tile}].buffers"
+                yield problem("deadlock", field, message)
 
 
 def check_shortfalls(analysis: Analysis, chip: Chip) -> Problems:

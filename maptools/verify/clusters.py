@@ -24,7 +24,15 @@ from maptools.verify.problems import (
     quoted,
     spanned,
 )
-from maptools.verify.tiles import Tile, cluster_label, clusters_of, columns_of, tile_label
+from maptools.verify.tiles import (
+    Tile,
+    cluster_label,
+    clusters_of,
+    columns_of,
+    final_roots,
+    tile_label,
+    uncut_clusters,
+)
 
 
 def footprints_of(tiles: Sequence[Tile]) -> list[Footprint]:
@@ -45,7 +53,7 @@ def check_clusters(tiles: Sequence[Tile], field: str) -> Problems:
         _check_values(tiles, field),
         (
             found
-            for cluster in clusters_of(tiles)
+            for cluster in uncut_clusters(tiles)
             for found in _check_cells(tiles, cluster, f"{field}[{cluster[0]}].config.xbar_icfg")
         ),
     )
@@ -69,8 +77,7 @@ def _check_members(tiles: Sequence[Tile], field: str) -> Problems:
 
 
 def _check_values(tiles: Sequence[Tile], field: str) -> Problems:
-    roots = (cluster[0] for cluster in clusters_of(tiles))
-    for layer, group in groupby(roots, lambda index: tiles[index].id.layer):
+    for layer, group in groupby(final_roots(tiles), lambda index: tiles[index].id.layer):
         blocks = {at: (columns_of(tiles[at]), *region_of(tiles[at].config)) for at in group}
         op = tiles[min(blocks)].config.op
         whole = (0, op.conv.output_channels), *Area.whole(region_picture(op))
@@ -104,9 +111,11 @@ def _check_cells(tiles: Sequence[Tile], cluster: range, field: str) -> Problems:
     first, end = _channels_read(conv, columns_of(root))
     # With the window's positions laid end to end, the cluster's rows must fill one line.
     rows: list[Block] = []
-    blocks: dict[int, Span] = {}
+    # By piece, since a cut may run through a block.
+    pieces: dict[int, dict[int, Span]] = {}
     for index in cluster:
         tile = tiles[index]
+        blocks = pieces.setdefault(tile.id.cluster, {})
         low, high = blocks.get(tile.id.block, (end, first))
         for run in tile.config.xbar_icfg.runs:
             start, stop = run.channels.first, run.channels.end
@@ -130,5 +139,9 @@ def _check_cells(tiles: Sequence[Tile], cluster: range, field: str) -> Problems:
             f"have {'two cells each' if flaw.is_surplus else 'no cell'}"
         )
         yield problem("weight_cell", field, message)
-    elif any(one[1] > other[0] for one, other in pairwise(sorted(blocks.values()))):
+    elif any(
+        one[1] > other[0]
+        for blocks in pieces.values()
+        for one, other in pairwise(sorted(blocks.values()))
+    ):
         yield problem("wrong_channels", field, f"two blocks of {where} share input channels")

@@ -6,8 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from maptools.v1.ctg_pb2 import CTG, Connection, ConnectionKind, CTGTile, SourcePart, StreamSource
-from maptools.v1.graph_pb2 import Bridge
-from maptools.verify.device import is_inbound
+from maptools.verify.device import brings_pixels
 from maptools.verify.pixels import Area, footprint_of, output_picture, pack_of, pixel_label
 from maptools.verify.problems import Problems, in_turn, known, listed, numbered, presence, problem
 from maptools.verify.sources import parts_of
@@ -47,13 +46,13 @@ def inputs_of(tile: CTGTile) -> Iterator[tuple[ConnectionKind.ValueType, str, St
         yield GATHER, "gather_input", tile.gather_input
 
 
-def check_connections(ctg: CTG, bridges: Sequence[Bridge]) -> Problems:
+def check_connections(ctg: CTG) -> Problems:
     return in_turn(
         numbered((entry.id for entry in ctg.connections), "ctg.connections", "connection"),
         _check_ends(ctg),
         _check_merges(ctg),
         _check_pixels(ctg),
-        _check_inputs(ctg, bridges),
+        _check_inputs(ctg),
         _check_parts(ctg),
         _check_readers(ctg),
         _check_loads(ctg),
@@ -99,7 +98,10 @@ def _check_pixels(ctg: CTG) -> Problems:
             continue
         root, area = ctg.tiles[connection.sources[0]], carried_area(connection, ctg)
         sent = footprint_of(root.config).sent
-        if 0 in area.size:
+        if root.HasField("sums_output"):
+            message = f"{tile_label(root)} has only partial sums, and sends them on {label}"
+            yield problem("wrong_connection", f"{field}.sources", message)
+        elif 0 in area.size:
             message = f"{tile_label(root)} sends no pixels on {label}"
             yield problem("wrong_connection", f"{field}.pixels", message)
         elif stray := area.stray_pixel(sent):
@@ -113,14 +115,16 @@ def _check_pixels(ctg: CTG) -> Problems:
             yield problem("unexpected", f"{field}.pixels", message)
 
 
-def _check_inputs(ctg: CTG, bridges: Sequence[Bridge]) -> Problems:
+def _check_inputs(ctg: CTG) -> Problems:
     for index, tile in enumerate(ctg.tiles):
         seen = set()
         for kind, path, stream in inputs_of(tile):
             for inner, part in parts_of(stream) or [("", StreamSource())]:
                 if part.HasField("bridge"):
                     source = f"bridge {part.bridge}"
-                    sound = part.bridge < len(bridges) and is_inbound(bridges[part.bridge])
+                    sound = part.bridge < len(ctg.bridges) and brings_pixels(
+                        ctg.bridges[part.bridge]
+                    )
                 elif part.HasField("connection"):
                     number, source = part.connection, f"connection {part.connection}"
                     sound = number < len(ctg.connections) and ctg.connections[number].kind == kind

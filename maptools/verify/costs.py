@@ -6,9 +6,7 @@ from collections.abc import Sequence
 
 from maptools.v1.analysis_pb2 import Analysis
 from maptools.v1.chip_pb2 import AdcCost, TileBuffers
-from maptools.verify.array import divide_up
 from maptools.verify.buffers import BUFFER_KINDS
-from maptools.verify.mesh import place_of
 from maptools.verify.operators import size_of
 from maptools.verify.pixels import pack_of
 from maptools.verify.problems import Problems, in_turn, true_figures
@@ -46,12 +44,6 @@ def _adc_cost(adcs: Sequence[AdcCost], bits: int, name: str) -> float:
     return max(low + way * (high - low), 0)
 
 
-def _cells_a_slice(work: Workload) -> int:
-    if work.chip.HasField("array"):
-        return work.array.cells_a_slice
-    return divide_up(work.weight_bits, work.precision.cell_bits)
-
-
 def _buffer_bits(one: TileWork, work: Workload) -> int:
     """Count the bits of one image that go in and out of a tile's buffers, but for merged sums."""
     config, footprint = one.tile.config, one.footprint
@@ -70,7 +62,7 @@ def _buffer_bits(one: TileWork, work: Workload) -> int:
 
 
 def _check_energy(analysis: Analysis, work: Workload) -> Problems:
-    costs, array, cells = work.chip.costs, work.array, _cells_a_slice(work)
+    costs, array, cells = work.chip.costs, work.array, work.cells_a_slice
     conversion = _adc_cost(costs.adcs, work.precision.adc_bits, "joules_per_conversion")
     merged, moved = Counter[int](), Counter[int]()
     for flow in work.merges.values():
@@ -98,10 +90,10 @@ def _check_energy(analysis: Analysis, work: Workload) -> Problems:
 
 
 def _check_area(analysis: Analysis, work: Workload) -> Problems:
-    chip, costs, tiles = work.chip, work.chip.costs, work.deployment.tiles
+    chip, costs, tiles = work.chip, work.chip.costs, work.deployed
     array = work.array
     subarrays = array.down(chip.crossbar.rows) * array.across(chip.crossbar.cols)
-    cells = subarrays * array.height * array.width * _cells_a_slice(work)
+    cells = subarrays * array.height * array.width * work.cells_a_slice
     adcs = subarrays * work.adcs_a_subarray * array.sums_a_column
     fixed = {
         "crossbars": cells * costs.cell_area_mm2,
@@ -124,11 +116,10 @@ def _check_area(analysis: Analysis, work: Workload) -> Problems:
     for tile in tiles:
         totals["buffers"] += (area := area_of(tile.buffers))
         layers[tile.id.layer] += bare + area
-    places = {place_of(router.position) for router in work.deployment.routers}
-    totals["routers"] += len(places - {one.place for one in work.tiles}) * fixed["routers"]
+    totals["routers"] += len(work.routers - {one.place for one in work.tiles}) * fixed["routers"]
     yield from true_figures(analysis.areas_mm2, "analysis.areas_mm2", **totals)
-    for layer, area in layers.items():
-        yield from true_figures(analysis.layers[layer], f"analysis.layers[{layer}]", area_mm2=area)
+    for index, area in enumerate(layers.values()):
+        yield from true_figures(analysis.layers[index], f"analysis.layers[{index}]", area_mm2=area)
     sizes = [tile.buffers for tile in tiles]
     largest = TileBuffers(
         **{kind: max(getattr(one, kind) for one in sizes) for kind in BUFFER_KINDS}

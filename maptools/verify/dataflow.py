@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from maptools.v1.chip_pb2 import TileBuffers
 from maptools.v1.ctg_pb2 import SourcePart, StreamSource
-from maptools.verify.device import is_inbound
 from maptools.verify.operators import size_of
 from maptools.verify.pixels import Area, pack_of, region_of
 from maptools.verify.sources import parts_of
@@ -71,7 +70,7 @@ class Node(NamedTuple):
 def nodes_of(work: Workload) -> list[Node]:
     """Return the nodes with producers first, or none if their pixels are too many to follow."""
     builder = _Builder(work)
-    clusters = list(clusters_of(work.deployment.tiles))
+    clusters = list(clusters_of(work.deployed))
     pixels = sum(node.images * math.prod(node.sent.size) for node in builder.nodes)
     for root in (work.tiles[cluster[0]] for cluster in clusters):
         sizes = root.footprint.summed.size, root.footprint.sent.size
@@ -86,11 +85,11 @@ def nodes_of(work: Workload) -> list[Node]:
 class _Builder:
     def __init__(self, work: Workload) -> None:
         self._work, self._demand_of = work, cache(demand_of)
-        self._buffers = [tile.buffers for tile in work.deployment.tiles]
+        self._buffers = [tile.buffers for tile in work.deployed]
         self.nodes: list[Node] = []
         self._bridges: dict[int, int] = {}
         self._roots: dict[int, int] = {}
-        for bridge in filter(is_inbound, work.deployment.bridges):
+        for bridge in work.bridges:
             picture = Area.whole((bridge.view.shape.height, bridge.view.shape.width))
             self._bridges[bridge.id] = len(self.nodes)
             self.nodes.append(Node(-1 - bridge.id, bridge.segment, bridge.view.images, picture))

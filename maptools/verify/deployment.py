@@ -20,7 +20,7 @@ from maptools.verify.mesh import link_of, place_of, places_of
 from maptools.verify.pixels import Area, output_picture
 from maptools.verify.problems import Problems, in_turn, presence, problem, same, same_lists
 from maptools.verify.tables import Sender, Tables, tile_inputs
-from maptools.verify.tiles import tile_label
+from maptools.verify.tiles import Tile, tile_label
 
 
 def check_hardware(mapping: Mapping) -> Problems:
@@ -113,11 +113,13 @@ def _check_settings(mapping: Mapping) -> Problems:
     if precision is not None:
         field, label = "deployment.precision", "the deployment's precision"
         yield from same(deployment.precision, precision, field, label, "the quantization's")
+    scheduler = "ctg" if mapping.ctg.programs else "device_graph"
     for name, owner in (
         ("inputs", "origin_graph"),
         ("outputs", "origin_graph"),
-        ("schedule", "device_graph"),
-        ("bridges", "device_graph"),
+        ("programs", "ctg"),
+        ("schedule", scheduler),
+        ("bridges", scheduler),
     ):
         original = getattr(getattr(mapping, owner), name)
         yield from same_lists(getattr(deployment, name), original, f"deployment.{name}", owner)
@@ -160,6 +162,10 @@ def _check_tiles(mapping: Mapping) -> Problems:
         if tile.segment != logical.segment:
             message = f"{label} is in segment {tile.segment}, and in {logical.segment} in the CTG"
             yield problem("mismatch", f"{field}.segment", message)
+        for name in ("program", "sums_input", "sums_output"):
+            if (own := _stated(tile, name)) != (planned := _stated(logical, name)):
+                message = f"{label} has {name} {own}, and {planned} in the CTG"
+                yield problem("mismatch", f"{field}.{name}", message)
         what = f"the config (steps, weights and channel ranges) of {label}"
         yield from same(tile.config, logical.config, f"{field}.config", what, "the CTG's")
         taps = f"{field}.bridge_taps"
@@ -170,6 +176,11 @@ def _check_tiles(mapping: Mapping) -> Problems:
             yield problem("mismatch", f"{field}.cast_inputs", message)
         stage = f"{'after' if calibrated else 'before'} ADC calibration, {label}"
         yield from presence(tile, "adc_step", calibrated, field, stage)
+
+
+def _stated(tile: Tile, name: str) -> int | None:
+    is_present = name == "program" or tile.HasField(name)  # type: ignore[arg-type]
+    return getattr(tile, name) if is_present else None
 
 
 def _unmarked(stream: TileInput) -> TileInput:
@@ -193,8 +204,12 @@ def check_tables_follow_routes(mapping: Mapping, tables: Tables) -> Problems:
             links = unplanned.pop(sender, [])
             if sender in tables.packet_links:
                 yield from _check_pixels(sender, carried_area(connection, mapping.ctg), tables)
-            places = (place_of(deployment.tiles[index].position) for index in connection.targets)
-            missed = [at for at in places if tables.deliveries[at, sender.channel] != sender]
+            readers = (deployment.tiles[index] for index in connection.targets)
+            missed = [
+                place_of(tile.position)
+                for tile in readers
+                if tables.heard(tile, sender.channel) != sender
+            ]
         label = connection_label(connection)
         for place in missed[:1]:
             message = f"the router at {place} delivers another stream to its port than {label}"

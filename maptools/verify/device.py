@@ -12,6 +12,7 @@ from maptools.v1.graph_pb2 import (
     Box,
     Bridge,
     BridgeDirection,
+    CutKind,
     DeviceGraph,
     DeviceOperator,
     ElementOrder,
@@ -29,6 +30,9 @@ from maptools.verify.problems import (
     spanned,
     within,
 )
+
+STREAM = CutKind.CUT_KIND_STREAM
+PARTIAL_SUMS = CutKind.CUT_KIND_PARTIAL_SUMS
 
 
 class Source(NamedTuple):
@@ -61,6 +65,25 @@ def is_inbound(bridge: Bridge) -> bool:
     return bridge.direction == BridgeDirection.BRIDGE_DIRECTION_TO_DEVICE
 
 
+def brings_pixels(bridge: Bridge) -> bool:
+    """Say if tiles can read the bridge as a stream."""
+    return is_inbound(bridge) and bridge.cut != PARTIAL_SUMS
+
+
+def values_of(bridge: Bridge) -> int:
+    """Count what a bridge carries in one frame."""
+    view = bridge.view
+    return view.images * view.shape.height * view.shape.width * width_of(bridge.channels)
+
+
+def layer_images(device: DeviceGraph) -> list[int]:
+    images: list[int] = []
+    for box in (op.inputs[0] for op in device.operators):
+        is_bridge = box.HasField("bridge")
+        images.append(device.bridges[box.bridge].view.images if is_bridge else images[box.layer])
+    return images
+
+
 def check_range(first: int, end: int, count: int, field: str, label: str) -> Problems:
     if not first < end <= count:
         message = f"{label}: the channel range [{first}, {end}) is empty or not within {count:,}"
@@ -75,6 +98,8 @@ def check_bridges(bridges: Sequence[Bridge], field: str) -> Problems:
         yield from in_turn(
             known(directions, bridge.direction, f"{path}.direction", f"the direction of {label}"),
             _check_view(bridge.view, f"{path}.view", label),
+            # The type of a cut follows from what it carries.
+            () if bridge.cut else _check_floats(bridge.view, f"{path}.view", label),
             check_range(channels.first, channels.end, count, f"{path}.channels", label),
         )
 
@@ -95,7 +120,11 @@ def _check_elements(view: ImageView, field: str, label: str) -> Problems:
     if shape is None or 0 in images or math.prod(shape) != math.prod(images):
         message = f"{label} sees tensor {name} of shape {list(view.tensor.shape.sizes)} as {images}"
         yield problem("wrong_shape", f"{field}.shape", message)
+
+
+def _check_floats(view: ImageView, field: str, label: str) -> Problems:
     if view.tensor.data_type not in FLOAT_TYPES:
+        name = quoted(view.tensor.name)
         message = f"{label} carries tensor {name}, which does not hold floats"
         yield problem("wrong_shape", f"{field}.tensor.data_type", message)
 
@@ -170,7 +199,7 @@ def _check_boxes(
 def _check_outputs(device: DeviceGraph, signals: dict[Source, _Signal]) -> Problems:
     counts = Counter(output.bridge for output in device.outputs)
     for bridge in device.bridges:
-        if not is_inbound(bridge) and counts[bridge.id] != 1:
+        if not is_inbound(bridge) and bridge.cut != PARTIAL_SUMS and counts[bridge.id] != 1:
             message = f"bridge {bridge.id} to the host has {counts[bridge.id]} sources, not 1"
             yield problem("wrong_bridge", "device_graph.outputs", message)
     for index, output in enumerate(device.outputs):
@@ -195,5 +224,6 @@ def _check_tensors(device: DeviceGraph, signals: dict[Source, _Signal]) -> Probl
         )
         yield from in_turn(
             _check_view(view, f"{field}.view", label),
+            _check_floats(view, f"{field}.view", label),
             _check_boxes(tensor.boxes, wanted, signals, f"{field}.boxes", label),
         )

@@ -5,20 +5,22 @@ from collections import Counter
 from collections.abc import Iterator
 
 from maptools.core.tensors import static_shape
+from maptools.v1.graph_pb2 import Bridge, DeviceGraph
 from maptools.v1.mapping_pb2 import Mapping
 from maptools.v1.operator_pb2 import Convolution
 from maptools.verify.clusters import footprints_of, most_reads
 from maptools.verify.connections import MERGE
-from maptools.verify.device import width_of
+from maptools.verify.device import is_inbound, layer_images, width_of
 from maptools.verify.mesh import Link, link_of
 from maptools.verify.onnx_graphs import tensors_by_name
 from maptools.verify.operator_work import multiply_adds
 from maptools.verify.operators import size_of
 from maptools.verify.problems import Problems, problem
+from maptools.verify.programs import turns_of
 from maptools.verify.ranges import carried, emitted, exceeds_signed
 from maptools.verify.schedule import device_segments
 from maptools.verify.signal import SIGNAL_FIGURES, check_signal_figures
-from maptools.verify.tiles import clusters_of
+from maptools.verify.tiles import final_roots
 
 Figures = Iterator[tuple[str, float | None]]
 
@@ -46,6 +48,9 @@ def check_features(mapping: Mapping, quantized: bool) -> Problems:
         "multi_stream": any(len(tile.cast_inputs) > 1 for tile in mapping.ctg.tiles),
         "replication": any(tile.config.HasField("region") for tile in mapping.ctg.tiles)
         or any(plan.row_cuts or plan.column_cuts for plan in plans),
+        "programs": bool(mapping.ctg.programs or mapping.partition.programs),
+        "partial_sums": any(tile.HasField("sums_output") for tile in mapping.ctg.tiles)
+        or any(plan.tile for plan in mapping.partition.programs),
         "unsigned_activations": _has_unsigned_stream(mapping),
         "window_packing": any(tile.config.HasField("pack") for tile in mapping.ctg.tiles)
         or any(size_of(plan.pack) != (1, 1) for plan in plans),
@@ -74,7 +79,6 @@ def check_summary(mapping: Mapping) -> Problems:
     for name in _ANALYSIS_FIGURES:
         is_gone = not mapping.HasField("origin_graph") and not mapping.HasField("analysis")
         derived[name] = None if is_gone else getattr(mapping.analysis, name)
-    derived.update(chips=1, phases=1)
     for name in ("frames_per_second", "latency_seconds"):
         derived[f"system_{name}"] = None if is_gone else getattr(mapping.analysis.system, name)
     derived.update(_throughput_figures(mapping, derived))
@@ -83,7 +87,8 @@ def check_summary(mapping: Mapping) -> Problems:
     for part in mapping.summary.DESCRIPTOR.fields:
         if part.name in SIGNAL_FIGURES:
             continue
-        if part.has_presence and part not in present:
+        is_needed = mapping.ctg.programs and part.name in ("chips", "phases")
+        if part.has_presence and part not in present and not is_needed:
             continue  # format 1.0 lacks it
         stored, true = getattr(mapping.summary, part.name), derived.get(part.name, 0)
         field, tolerance = f"summary.{part.name}", 1e-9 if isinstance(stored, float) else 0
@@ -96,14 +101,32 @@ def check_summary(mapping: Mapping) -> Problems:
 
 
 def _dispatch_figures(mapping: Mapping) -> Figures:
-    bridges = mapping.device_graph.bridges
+    bridges = _own_bridges(mapping.device_graph)
     yield "host_operators", len(mapping.host_graph.operators)
-    yield "device_segments", device_segments(mapping.device_graph)
-    yield "bridges", len(bridges)
+    yield "device_segments", _own_segments(mapping)
+    yield "bridges", len({b.origin if b.HasField("origin") else b.id for b in bridges})
     loads = (width_of(b.channels) * b.view.shape.height * b.view.shape.width for b in bridges)
     yield "bridge_load", sum(loads)
     yield "device_conv_share", _conv_share(mapping) if mapping.HasField("origin_graph") else None
     yield "device_mac_share", _mac_share(mapping) if mapping.HasField("origin_graph") else None
+
+
+def _own_bridges(device: DeviceGraph) -> list[Bridge]:
+    """Leave out the cuts and the repeated bridges, which only a rebuilt graph has."""
+    once = {
+        (b.origin, None) if b.HasField("origin") and is_inbound(b) else (None, b.id): b
+        for b in device.bridges
+        if not b.cut
+    }
+    return list(once.values())
+
+
+def _own_segments(mapping: Mapping) -> int:
+    fewest = device_segments(mapping.device_graph)
+    if mapping.HasField("origin_graph"):
+        return fewest
+    # A rebuilt graph has joined any two segments that meet just where two programs do.
+    return min(max(mapping.summary.device_segments, fewest), device_segments(mapping.ctg))
 
 
 def _mac_share(mapping: Mapping) -> float:
@@ -141,7 +164,7 @@ def _work_on_tiles(mapping: Mapping) -> list[float]:
     """Return each layer's multiply-adds of the model for an image, as far as copies compute it."""
     tiles, computed = mapping.ctg.tiles, Counter[int]()
     footprints = footprints_of(tiles)
-    for root, *_ in clusters_of(tiles):
+    for root in final_roots(tiles):
         summed = math.prod(footprints[root].summed.size)
         computed[tiles[root].id.layer] += summed * tiles[root].config.xbar_num_ochan
     work = [0.0] * len(mapping.device_graph.operators)
@@ -155,12 +178,8 @@ def _work_on_tiles(mapping: Mapping) -> list[float]:
 
 
 def _throughput_figures(mapping: Mapping, derived: dict[str, float | None]) -> Figures:
-    device, images, operations = mapping.device_graph, list[int](), 0.0
-    for op, work in zip(device.operators, _work_on_tiles(mapping), strict=True):
-        box = op.inputs[0]
-        is_bridge = box.HasField("bridge")
-        images.append(device.bridges[box.bridge].view.images if is_bridge else images[box.layer])
-        operations += 2e-12 * work * images[-1]
+    layers = zip(_work_on_tiles(mapping), layer_images(mapping.device_graph), strict=True)
+    operations = sum(2e-12 * work * images for work, images in layers)
     rate, joules = derived["frames_per_second"], derived["energy_joules_per_frame"]
     yield "tops", rate and operations * rate
     yield "tops_per_watt", joules and operations / joules
@@ -172,6 +191,7 @@ def _tile_figures(mapping: Mapping) -> Figures:
     convs = [op.config.conv for op in mapping.device_graph.operators if not op.config.conv.identity]
     packets = [connection for connection in mapping.ctg.connections if connection.kind != MERGE]
     yield "tiles", tiles
+    yield from turns_of(mapping.ctg.programs)._asdict().items()
     yield "utilization", sum(map(_weights_of, convs)) / cells if tiles else 0
     yield "reads_per_frame", reads
     yield "mac_utilization", sum(_work_on_tiles(mapping)) / (cells * reads) if tiles else 0
@@ -180,13 +200,14 @@ def _tile_figures(mapping: Mapping) -> Figures:
 
 
 def _traffic_figures(mapping: Mapping) -> Figures:
-    loads: Counter[Link] = Counter()
-    users: Counter[Link] = Counter()
+    loads: Counter[tuple[int, Link]] = Counter()
+    users: Counter[tuple[int, Link]] = Counter()
     channels = 0
     for route in mapping.routing.routes:
         connection = mapping.ctg.connections[route.connection]
         if connection.kind != MERGE:
-            links = [link_of(edge) for edge in route.edges]
+            program = mapping.ctg.tiles[connection.sources[0]].program
+            links = [(program, link_of(edge)) for edge in route.edges]
             loads.update(dict.fromkeys(links, connection.load))
             users.update(links)
             channels = max(channels, route.virtual_channel + 1)

@@ -9,12 +9,12 @@ from google.protobuf.message import Message
 from maptools.core.chip import SYSTEM_TABLES, load_chip
 from maptools.core.errors import MaptoolsError
 from maptools.core.format import check_format
-from maptools.core.limits import MAX_TENSOR_RANK
+from maptools.core.limits import MAX_BATCH, MAX_TENSOR_RANK, MAX_TILES
 from maptools.core.params import ModelParams
 from maptools.v1.chip_pb2 import Chip
 from maptools.v1.mapping_pb2 import Mapping
-from maptools.v1.options_pb2 import Stage
-from maptools.verify.problems import Problems, at_most, known, problem, quoted, within
+from maptools.v1.options_pb2 import CompileOptions, Stage
+from maptools.verify.problems import Problems, at_most, known, presence, problem, quoted, within
 
 _FIELDS_IN_ORDER = (
     "chip",
@@ -23,6 +23,7 @@ _FIELDS_IN_ORDER = (
     "device_graph",
     "quantization",
     "replication",
+    "partition",
     "ctg",
     "layout",
     "routing",
@@ -90,6 +91,7 @@ def _check_options(mapping: Mapping) -> Problems:
         if options.replicate:
             message = "the options have both replicate and target_frames_per_second"
             yield problem("unexpected", path, message)
+    yield from _check_program_options(mapping, field)
     for index, shape in enumerate(options.input_shapes):
         label = f"the rank of input shape {quoted(shape.name)}"
         yield from at_most(
@@ -103,6 +105,27 @@ def _check_options(mapping: Mapping) -> Problems:
         yield from known(
             Stage.DESCRIPTOR, warning.stage, f"warnings[{index}].stage", "a warning's stage"
         )
+
+
+def _asks_for_programs(options: CompileOptions) -> bool:
+    return options.chips > 1 or options.auto_chips or options.reprogram
+
+
+def _check_program_options(mapping: Mapping, field: str) -> Problems:
+    options = mapping.provenance.options
+    if options.HasField("chips"):
+        yield from within(options.chips, 1, MAX_TILES, f"{field}.chips", "option chips")
+    if options.HasField("batch"):
+        yield from within(options.batch, 1, MAX_BATCH, f"{field}.batch", "option batch")
+        if not options.reprogram:
+            message = "the options have a batch, and lack reprogram"
+            yield problem("unexpected", f"{field}.batch", message)
+    if options.auto_chips and (options.HasField("chips") or options.reprogram):
+        message = "the options have auto_chips, and also chips or reprogram"
+        yield problem("unexpected", f"{field}.auto_chips", message)
+    if _asks_for_programs(options) and mapping.HasField("chip"):
+        label = "a chip for several programs"
+        yield from presence(mapping.chip, "mesh", True, "chip", label)
 
 
 def _check_stages(mapping: Mapping) -> Problems:
@@ -128,6 +151,11 @@ def _check_stages(mapping: Mapping) -> Problems:
                     "and its options lack replicate and target_frames_per_second"
                 )
                 yield problem("unexpected", "replication", message)
+        if not _asks_for_programs(options):
+            needed = [name for name in needed if name != "partition"]
+            if "partition" in present:
+                message = "the mapping has a partition, and its options lack chips and reprogram"
+                yield problem("unexpected", "partition", message)
         if "quantization" in present and "provenance" in present and not asked:
             message = "the mapping is quantized, and its options lack quantize_bits"
             yield problem("missing", "provenance.options.quantize_bits", message)

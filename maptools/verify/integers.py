@@ -9,7 +9,7 @@ from maptools.core.limits import MAX_QUANTIZED_VALUES
 from maptools.core.params import ModelParams
 from maptools.core.tensors import Array
 from maptools.v1.chip_pb2 import Precision
-from maptools.v1.graph_pb2 import DeviceGraph, DeviceOperator
+from maptools.v1.graph_pb2 import Bridge, DeviceGraph, DeviceOperator
 from maptools.v1.mapping_pb2 import Mapping
 from maptools.v1.operator_pb2 import Pooling, PoolMode
 from maptools.v1.quant_pb2 import (
@@ -19,7 +19,7 @@ from maptools.v1.quant_pb2 import (
     Rescale,
     TileQuantConfig,
 )
-from maptools.verify.device import source_of, width_of
+from maptools.verify.device import PARTIAL_SUMS, source_of, width_of
 from maptools.verify.operators import adds, check_param, pads_by_axis, size_of
 from maptools.verify.problems import (
     Problems,
@@ -92,9 +92,14 @@ def _fixed_points(rescales: Sequence[Rescale]) -> Array:
     return np.array(rows, np.int64)
 
 
+def _scaled_bridges(device: DeviceGraph) -> list[Bridge]:
+    """A graph that was rebuilt from a Deployment also has its cuts."""
+    return [bridge for bridge in device.bridges if bridge.cut != PARTIAL_SUMS]
+
+
 def _check_presence(device: DeviceGraph, quantized: bool, described: bool) -> Problems:
     kind = "quantized" if quantized else "float"
-    for bridge in device.bridges:
+    for bridge in _scaled_bridges(device):
         field = f"device_graph.bridges[{bridge.id}]"
         yield from presence(bridge, "quant", quantized, field, f"{kind} bridge {bridge.id}")
     for op in device.operators:
@@ -135,21 +140,19 @@ def _check_own_width(
     yield from _check_inside(values, limits_for(values, config.bits, may_be_unsigned), field, label)
 
 
+def check_bridge_scales(bridge: Bridge, precision: Precision, field: str) -> Problems:
+    bits, unsigned = precision.activation_bits, precision.unsigned_activations
+    channels, label = width_of(bridge.channels), f"bridge {bridge.id}"
+    return _check_scales(bridge.quant, bits, unsigned, channels, field, label)
+
+
 def _check_arithmetic(
     device: DeviceGraph, rescales: Sequence[Array], params: ModelParams, precision: Precision
 ) -> Problems:
     def each_part() -> Problems:
-        for bridge in device.bridges:
-            field, label = f"device_graph.bridges[{bridge.id}].quant", f"bridge {bridge.id}"
-            channels = width_of(bridge.channels)
-            yield from _check_scales(
-                bridge.quant,
-                precision.activation_bits,
-                precision.unsigned_activations,
-                channels,
-                field,
-                label,
-            )
+        for bridge in _scaled_bridges(device):
+            field = f"device_graph.bridges[{bridge.id}].quant"
+            yield from check_bridge_scales(bridge, precision, field)
         for op in device.operators:
             field, label = f"device_graph.operators[{op.id}].tqc", f"layer {op.id}"
             yield from _check_tqc(op, rescales[op.id], params, precision, field, label)

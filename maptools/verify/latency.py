@@ -52,7 +52,7 @@ def _check_segments(
                 f"at {begins[tile.segment]}, and it needs {reads * work.read_seconds(one)}"
             )
             yield problem("wrong_figure", f"analysis.tiles[{index}].end_seconds", message)
-        if tile.bridge_taps:
+        if tile.bridge_taps or tile.HasField("sums_output"):
             ends[tile.segment] = max(ends[tile.segment], end)
     for index, (segment, begin) in enumerate(begins.items()):
         stored, true = analysis.segment_latency_seconds[index], ends[segment] - begin

@@ -56,16 +56,16 @@ class Grid:
             return "does not join neighbours"
         return "is a dead link" if link in self.dead_links else None
 
-    def check_places(self, places: Iterable[tuple[Place, str, str]]) -> Problems:
-        """Check tiles given as (place, label, field)."""
-        taken: dict[Place, str] = {}
-        for place, label, field in places:
+    def check_places(self, places: Iterable[tuple[int, Place, str, str]]) -> Problems:
+        """Check tiles given as (program, place, label, field)."""
+        taken: dict[tuple[int, Place], str] = {}
+        for program, place, label, field in places:
             if place not in self:
                 yield problem("off_mesh", field, f"{label} is placed at {place}, outside {self}")
             elif place in self.dead_tiles:
                 yield problem("dead_tile", field, f"{label} is placed at {place}, a dead tile")
-            elif taken.setdefault(place, label) != label:
-                message = f"{label} and {taken[place]} are both placed at {place}"
+            elif taken.setdefault((program, place), label) != label:
+                message = f"{label} and {taken[program, place]} are both placed at {place}"
                 yield problem("shared_tile", field, message)
 
     def check_channel(self, channel: int, field: str, label: str) -> Problems:
@@ -84,13 +84,15 @@ def check_mesh(mesh: Mesh, chip: Chip, field: str) -> Problems:
 
 def check_layout(ctg: CTG, layout: Layout, chip: Chip) -> Problems:
     grid = Grid(layout.mesh, chip)
+    programs = {LogicalTile.from_message(tile.id): tile.program for tile in ctg.tiles}
     return in_turn(
         check_mesh(layout.mesh, chip, "layout.mesh"),
         _check_each_placed_once(ctg, layout),
         grid.check_places(
             (
+                programs[tile := LogicalTile.from_message(placement.logical)],
                 place_of(placement.physical),
-                f"tile {LogicalTile.from_message(placement.logical)}",
+                f"tile {tile}",
                 f"layout.placements[{index}].physical",
             )
             for index, placement in enumerate(layout.placements)
@@ -224,7 +226,7 @@ def _tree_fault(
 
 
 def _check_sharing(ctg: CTG, routing: Routing, places: list[Place]) -> Problems:
-    users: dict[tuple[int, str, Place | Link], Connection] = {}
+    users: dict[tuple[int, int, str, Place | Link], Connection] = {}
     for index, route in enumerate(routing.routes):
         connection, channel = ctg.connections[route.connection], route.virtual_channel
         if connection.kind == MERGE:
@@ -232,8 +234,9 @@ def _check_sharing(ctg: CTG, routing: Routing, places: list[Place]) -> Problems:
         parts: list[tuple[str, Place | Link]] = [("link", link_of(edge)) for edge in route.edges]
         parts += [("local input port of the router at", places[at]) for at in connection.sources]
         parts += [("local output port of the router at", places[at]) for at in connection.targets]
+        program = ctg.tiles[connection.sources[0]].program
         for what, where in parts:
-            other = users.setdefault((channel, what, where), connection)
+            other = users.setdefault((program, channel, what, where), connection)
             if other.id != connection.id:
                 message = (
                     f"{connection_label(other)} and {connection_label(connection)} share "

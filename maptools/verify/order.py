@@ -1,17 +1,20 @@
 """The order of the checks. Each runs only when all before it have found nothing."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain
 
 from maptools.core import limits
 from maptools.core.params import ModelParams
+from maptools.v1.analysis_pb2 import Analysis
 from maptools.v1.ctg_pb2 import CTG
+from maptools.v1.deployment_pb2 import Deployment
 from maptools.v1.mapping_pb2 import Mapping
 from maptools.v1.noc_pb2 import Routing
+from maptools.v1.operator_pb2 import OperatorConfig
 from maptools.verify import rebuild
 from maptools.verify.adc_steps import check_adc_steps
-from maptools.verify.analysis import check_analysis
+from maptools.verify.analysis import check_analysis, check_frame
 from maptools.verify.assembly import check_assembly
 from maptools.verify.branches import check_branches
 from maptools.verify.buffers import check_least_sizes, check_shortfalls, check_sizes
@@ -19,6 +22,7 @@ from maptools.verify.clusters import check_clusters
 from maptools.verify.connections import check_connections
 from maptools.verify.costs import check_costs
 from maptools.verify.coverage import check_coverage
+from maptools.verify.cuts import check_cut_names, check_cut_values, check_cuts, check_kinds
 from maptools.verify.dataflow import nodes_of
 from maptools.verify.deployment import check_copies, check_hardware, check_tables_follow_routes
 from maptools.verify.device import check_bridges, check_wiring
@@ -31,15 +35,26 @@ from maptools.verify.latency import check_latency
 from maptools.verify.mesh import Grid, check_layout, check_mesh, check_routing, place_of
 from maptools.verify.onnx_graphs import check_host, check_origin, check_tensors
 from maptools.verify.operators import check_operator
+from maptools.verify.partition import check_partition, check_tiles_follow_partition
+from maptools.verify.pieces import check_pieces
 from maptools.verify.plans import check_plans, check_tiles_follow_plans
 from maptools.verify.problems import Problems, at_most, first_failing, numbered
+from maptools.verify.programs import check_batch, check_programs, check_turns, in_program
 from maptools.verify.rates import busy_times, check_rates
 from maptools.verify.schedule import check_schedule
+from maptools.verify.segments import (
+    check_borders,
+    check_divided_schedule,
+    check_forward,
+    check_origins,
+    check_own_lists,
+    check_segments,
+)
 from maptools.verify.signal import check_signal
 from maptools.verify.streams import check_stream_bounds, check_streams
 from maptools.verify.tables import Tables
-from maptools.verify.tiles import check_ids, check_tiles, tile_label
-from maptools.verify.workload import Workload
+from maptools.verify.tiles import check_ids, check_tiles, final_roots, tile_label
+from maptools.verify.workload import Workload, workloads
 
 
 def check_mapping(mapping: Mapping, params: ModelParams, figures: bool) -> Problems:
@@ -61,22 +76,17 @@ def _staged_checks(mapping: Mapping, params: ModelParams, figures: bool) -> Iter
     ctg, device, chip = mapping.ctg, mapping.device_graph, mapping.chip
     layers = [op.config for op in device.operators]
     yield check_plans(mapping.replication, layers, chip)
+    options = mapping.provenance.options
+    yield check_partition(mapping, layers, params, options)
     if mapping.HasField("ctg"):
-        yield check_ids(ctg.tiles, "ctg.tiles")
-        yield check_tiles(ctg.tiles, layers, chip, quantized, "ctg.tiles")
-        yield check_clusters(ctg.tiles, "ctg.tiles")
-        yield check_connections(ctg, device.bridges)
-        yield check_stream_bounds(ctg, device.bridges)
-        yield check_streams(ctg, device, box_indices=True)
-        yield check_assembly(ctg)
-        if mapping.HasField("replication"):
-            yield check_tiles_follow_plans(mapping.replication, ctg.tiles, "ctg.tiles")
+        yield from _ctg_checks(mapping, layers, params)
     if mapping.HasField("layout"):
         yield check_layout(ctg, mapping.layout, chip)
     if mapping.HasField("routing"):
         yield check_routing(ctg, mapping.layout, mapping.routing, chip)
     if mapping.HasField("deployment"):
         yield chain(check_copies(mapping), check_hardware(mapping))
+        yield check_batch(mapping.deployment, options)
         tables = Tables(mapping.deployment, Grid(mapping.layout.mesh, chip))
         yield tables.check()
         yield check_tables_follow_routes(mapping, tables)
@@ -85,6 +95,43 @@ def _staged_checks(mapping: Mapping, params: ModelParams, figures: bool) -> Iter
     yield check_signal(mapping)
     if figures:
         yield chain(check_features(mapping, quantized), check_summary(mapping))
+
+
+def _ctg_checks(
+    mapping: Mapping, layers: Sequence[OperatorConfig], params: ModelParams
+) -> Iterator[Problems]:
+    ctg, device, field = mapping.ctg, mapping.device_graph, "ctg.tiles"
+    origin, host = mapping.origin_graph, mapping.host_graph
+    yield chain(check_ids(ctg.tiles, field), check_own_lists(ctg))
+    if not ctg.programs:
+        # From here on, the CTG always has the bridges and the schedule that its tiles use.
+        ctg.MergeFrom(CTG(bridges=device.bridges, schedule=device.schedule))
+    yield from _program_checks(ctg, "ctg")
+    yield check_tiles(ctg.tiles, layers, mapping.chip, mapping.HasField("quantization"), field)
+    yield check_clusters(ctg.tiles, field)
+    yield check_tiles_follow_partition(mapping.partition, ctg, "ctg")
+    yield check_segments(ctg, device)
+    yield check_connections(ctg)
+    yield check_stream_bounds(ctg)
+    yield check_borders(ctg)
+    yield check_origins(ctg, device.bridges)
+    yield check_streams(ctg, device, box_indices=True)
+    yield check_assembly(ctg)
+    if mapping.HasField("replication"):
+        yield check_tiles_follow_plans(mapping.replication, ctg.tiles, field)
+    if ctg.programs:
+        yield check_cut_values(ctg, device, precision_of(mapping))
+        yield check_cut_names(ctg, origin, host, params)
+        yield check_schedule(origin, host, ctg, params)
+        yield chain(check_forward(ctg), check_divided_schedule(ctg, device))
+
+
+def _program_checks(owner: CTG | Deployment, field: str) -> Iterator[Problems]:
+    yield check_programs(owner, field)
+    yield check_kinds(owner.bridges, bool(owner.programs), f"{field}.bridges")
+    yield check_bridges(owner.bridges, f"{field}.bridges")
+    yield check_cuts(owner, field)
+    yield check_pieces(owner.tiles, owner.bridges, field)
 
 
 def _graph_checks(mapping: Mapping, params: ModelParams) -> Iterator[Problems]:
@@ -99,6 +146,7 @@ def _graph_checks(mapping: Mapping, params: ModelParams) -> Iterator[Problems]:
         )
         for op in device.operators
     )
+    yield check_kinds(device.bridges, False, "device_graph.bridges")
     yield check_bridges(device.bridges, "device_graph.bridges")
     yield check_wiring(device)
     yield check_schedule(origin, host, device, params)
@@ -123,11 +171,13 @@ def _stripped_checks(mapping: Mapping, params: ModelParams, figures: bool) -> It
         check_tensors(deployment.inputs, "deployment.inputs"),
         check_tensors(deployment.outputs, "deployment.outputs"),
         check_host(mapping.host_graph, params, None),
-        check_bridges(deployment.bridges, "deployment.bridges"),
         check_ids(tiles, field),
     )
-    # Each layer's first tile is a root, so it has all the layer's steps.
-    firsts = {tile.id.layer: index for index, tile in reversed(list(enumerate(tiles)))}
+    options = mapping.provenance.options if mapping.HasField("provenance") else None
+    yield check_turns(deployment.programs, options, "deployment.programs")
+    yield check_batch(deployment, options)
+    yield from _program_checks(deployment, "deployment")
+    firsts = {tiles[index].id.layer: index for index in reversed(final_roots(tiles))}
     roots = sorted(firsts.values())
     yield chain.from_iterable(
         check_operator(
@@ -146,23 +196,33 @@ def _stripped_checks(mapping: Mapping, params: ModelParams, figures: bool) -> It
     if mapping.HasField("replication"):
         yield check_plans(mapping.replication, layers, chip)
         yield check_tiles_follow_plans(mapping.replication, tiles, field)
+    if mapping.HasField("partition"):
+        yield check_partition(mapping, layers, params, options)
+        yield check_tiles_follow_partition(mapping.partition, deployment, "deployment")
     grid = Grid(deployment.mesh, chip)
     mapping.layout.CopyFrom(rebuild.rebuild_layout(deployment))
     tables = Tables(deployment, grid)
     yield grid.check_places(
-        (place_of(tile.position), tile_label(tile), f"{field}[{index}].position")
+        (tile.program, place_of(tile.position), tile_label(tile), f"{field}[{index}].position")
         for index, tile in enumerate(tiles)
     )
     yield tables.check()
     ctg, routing = rebuild.rebuild_traffic(deployment, tables)
-    yield check_connections(ctg, deployment.bridges)
-    yield check_stream_bounds(ctg, deployment.bridges)
+    yield check_connections(ctg)
+    yield check_stream_bounds(ctg)
+    yield check_borders(ctg)
     device = rebuild.rebuild_device(deployment, ctg)
+    yield check_origins(ctg, device.bridges)
+    yield check_segments(ctg, device)
     yield check_wiring(device)
     yield check_streams(ctg, device, box_indices=False)
     yield check_assembly(ctg)
-    yield check_integers(device, params, deployment.precision if quantized else None, False)
-    yield check_schedule(deployment, mapping.host_graph, device, params)
+    precision = deployment.precision if quantized else None
+    yield check_cut_values(ctg, device, precision)
+    yield check_cut_names(ctg, deployment, mapping.host_graph, params)
+    yield check_integers(device, params, precision, described=False)
+    yield check_schedule(deployment, mapping.host_graph, ctg, params)
+    yield check_forward(ctg)
     yield check_routing(ctg, mapping.layout, routing, chip)
     yield check_adc_steps(mapping, params)
     yield from _estimate_checks(mapping, ctg, routing, grid)
@@ -180,27 +240,43 @@ def _estimate_checks(
     is_analyzed = mapping.HasField("analysis")
     yield check_sizes(deployment, mapping.chip)
     if is_analyzed:
-        yield check_analysis(analysis, deployment, grid)
-    is_sized = any(tile.HasField("buffers") for tile in deployment.tiles)
-    if not deployment.tiles or not (is_analyzed or is_sized):
+        yield check_frame(analysis, deployment)
+    elif not any(tile.HasField("buffers") for tile in deployment.tiles):
         return
-    work = Workload(mapping, ctg, routing)
-    nodes = nodes_of(work) if is_sized else []
-    yield check_least_sizes(nodes, deployment)
-    yield check_branches(nodes, deployment)
+    works = workloads(mapping, ctg, routing)
+    for number, work in enumerate(works if deployment.tiles else ()):
+        own = (analysis.programs or [analysis])[number] if is_analyzed else None
+        problems = in_program(first_failing(_work_checks(own, work, grid)), number, len(works))
+        yield _moved(problems, f"analysis.programs[{number}]") if analysis.programs else problems
+
+
+def _work_checks(analysis: Analysis | None, work: Workload, grid: Grid) -> Iterator[Problems]:
+    """Check one program, as if it were alone."""
+    if analysis is not None:
+        yield check_analysis(analysis, work, grid)
+    nodes = nodes_of(work) if any(tile.HasField("buffers") for tile in work.deployed) else []
+    yield check_least_sizes(nodes, work)
+    yield check_branches(nodes, work)
     # A stripped artifact may lack its chip.
-    if is_analyzed and mapping.chip.HasField("timing"):
+    if analysis is not None and work.chip.HasField("timing"):
         times = busy_times(work)
         yield check_rates(analysis, work, times)
-        yield chain(check_costs(analysis, work), check_shortfalls(analysis, mapping.chip))
+        yield chain(check_costs(analysis, work), check_shortfalls(analysis, work.chip))
         if analysis.simulated:
             yield check_latency(analysis, work, nodes, times)
+
+
+def _moved(problems: Problems, field: str) -> Problems:
+    """Make problems of an Analysis name the one at `field`."""
+    for found in problems:
+        found.field = re.sub(r"^analysis", field, found.field)
+        yield found
 
 
 def _stored_field(field: str) -> str:
     """Turn a path in a rebuilt stage into the part of the Deployment that it came from."""
     for pattern, stored in (
-        (r"^(ctg(?=\.tiles)|device_graph(?=\.bridges|\.schedule))", "deployment"),
+        (r"^(ctg(?=\.(tiles|bridges|schedule))|device_graph(?=\.bridges))", "deployment"),
         (r"^device_graph.*", "deployment.tiles"),
         (r"^(ctg|routing).*", "deployment.routers"),
     ):

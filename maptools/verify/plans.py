@@ -13,7 +13,7 @@ from maptools.verify.device import check_range, width_of
 from maptools.verify.operators import region_picture, size_of, spelled
 from maptools.verify.pixels import Area, check_pack, pack_of, region_of
 from maptools.verify.problems import Problems, Span, at_most, in_turn, listed, problem, spanned
-from maptools.verify.tiles import Tile, clusters_of, columns_of, tile_label
+from maptools.verify.tiles import Tile, columns_of, final_roots, tile_label
 
 
 def _channels_label(layer: int, channels: Span) -> str:
@@ -73,7 +73,7 @@ def check_tiles_follow_plans(
     plans = {(plan.layer, _channels_of(plan)): plan for plan in replication.clusters}
     copies: dict[tuple[int, Span], list[int]] = defaultdict(list)
     previous = 0, (0, 0)
-    for index, *_ in clusters_of(tiles):
+    for index in final_roots(tiles):
         key = tiles[index].id.layer, columns_of(tiles[index])
         copies[key].append(index)
         if key < previous:

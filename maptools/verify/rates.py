@@ -5,7 +5,6 @@ from collections import defaultdict
 
 from maptools.v1.analysis_pb2 import Analysis, ResourceUse
 from maptools.verify.connections import inputs_of
-from maptools.verify.device import is_inbound
 from maptools.verify.mesh import Link, Place, link_of, place_of
 from maptools.verify.problems import (
     FIGURE_TOLERANCE,
@@ -46,7 +45,7 @@ def busy_times(work: Workload) -> BusyTimes:
             times["link"][link] += seconds
         for receiver in flow.receivers:
             times["receive_port"][work.tiles[receiver].place] += seconds
-    for bridge in filter(is_inbound, work.deployment.bridges):
+    for bridge in work.bridges:
         pixels = bridge.view.images * bridge.view.shape.height * bridge.view.shape.width
         times["bridge"][bridge.id] = pixels * work.bridge_pixel_seconds
     return times

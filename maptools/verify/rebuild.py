@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import accumulate, pairwise
 from typing import Any
 
 from maptools.core import limits
@@ -14,11 +15,12 @@ from maptools.v1.graph_pb2 import Box, DeviceGraph
 from maptools.v1.noc_pb2 import Layout, Placement, Routing
 from maptools.v1.operator_pb2 import ActivationMode
 from maptools.verify.connections import CAST, GATHER, MERGE, load_of
-from maptools.verify.device import width_of
-from maptools.verify.mesh import Link, place_of
-from maptools.verify.streams import Read, reads_of
+from maptools.verify.device import is_inbound, width_of
+from maptools.verify.mesh import Link
+from maptools.verify.programs import segment_programs
+from maptools.verify.streams import Read, bridge_streams, reads_of
 from maptools.verify.tables import Sender, Tables
-from maptools.verify.tiles import clusters_of, columns_of, is_root
+from maptools.verify.tiles import clusters_of, columns_of, is_final, is_root
 
 
 def ablest_chip(deployment: Deployment) -> Chip:
@@ -38,8 +40,37 @@ def rebuild_layout(deployment: Deployment) -> Layout:
     return Layout(mesh=deployment.mesh, placements=placements)
 
 
+def _frame(deployment: Deployment) -> CTG:
+    """The rebuilt DeviceGraph has all the Deployment's bridges, so origins must count among those.
+
+    A bridge to the host stands for itself, and one to the device for the first of its origin.
+    """
+    ctg = CTG(
+        programs=deployment.programs, bridges=deployment.bridges, schedule=deployment.schedule
+    )
+    firsts: dict[int, int] = {}
+    for bridge in ctg.bridges:
+        if bridge.HasField("origin"):
+            first = firsts.setdefault(bridge.origin, bridge.id)
+            is_part = not is_inbound(bridge) and ctg.bridges[first].view == bridge.view
+            bridge.origin = bridge.id if is_part and not is_inbound(ctg.bridges[first]) else first
+    return ctg
+
+
+def _undivided(ctg: CTG) -> list[int]:
+    """Return for each segment the DeviceGraph's. Programs that follow at once share one."""
+    programs = segment_programs(ctg.tiles)
+    kinds = [entry.device if entry.HasField("device") else None for entry in ctg.schedule]
+    adjacent = set(pairwise(kinds))
+    is_new = (
+        programs[at - 1] == programs[at] or (at - 1, at) not in adjacent
+        for at in range(1, len(programs))
+    )
+    return list(accumulate(is_new, initial=0))
+
+
 def rebuild_traffic(deployment: Deployment, tables: Tables) -> tuple[CTG, Routing]:
-    ctg, routing = CTG(), Routing()
+    ctg, routing = _frame(deployment), Routing()
     connections: dict[Sender, Connection] = {}
 
     def connect(kind: int, links: Iterable[Link], channel: int = 0) -> Connection:
@@ -54,7 +85,7 @@ def rebuild_traffic(deployment: Deployment, tables: Tables) -> tuple[CTG, Routin
     def origin(kind: int, tile: DeployedTile, part: TileInput | InputPart) -> dict[str, Any]:
         if not part.HasField("virtual_channel"):
             return {"bridge": part.bridge} if part.HasField("bridge") else {}
-        sender = tables.deliveries[place_of(tile.position), part.virtual_channel]
+        sender = tables.heard(tile, part.virtual_channel)
         if sender not in connections:
             connections[sender] = connect(kind, tables.packet_links[sender], sender.channel)
             connections[sender].sources.append(sender.tile)
@@ -82,6 +113,9 @@ def rebuild_traffic(deployment: Deployment, tables: Tables) -> tuple[CTG, Routin
             cast_inputs=casts,
             gather_input=gather,
             bridge_taps=tile.bridge_taps,
+            program=tile.program,
+            sums_input=tile.sums_input if tile.HasField("sums_input") else None,
+            sums_output=tile.sums_output if tile.HasField("sums_output") else None,
         )
     for root, *others in clusters_of(ctg.tiles):
         if others:
@@ -96,20 +130,28 @@ def rebuild_traffic(deployment: Deployment, tables: Tables) -> tuple[CTG, Routin
 
 def rebuild_device(deployment: Deployment, ctg: CTG) -> DeviceGraph:
     """Believe the first tile that speaks of each thing; the checks compare the others with it."""
-    device = DeviceGraph(bridges=deployment.bridges, schedule=deployment.schedule)
+    device, segments = DeviceGraph(bridges=deployment.bridges), _undivided(ctg)
+    for bridge in device.bridges:
+        if bridge.segment < len(segments):  # another check names one that is not
+            bridge.segment = segments[bridge.segment]
+    bridged = bridge_streams(ctg)
     reads: dict[tuple[int, bool], list[Read]] = defaultdict(list)
     tapped = set()
-    for tile in sorted(ctg.tiles, key=lambda tile: (tile.id.layer, columns_of(tile))):
+    for tile in sorted(
+        ctg.tiles, key=lambda tile: (tile.id.layer, columns_of(tile), not is_final(tile))
+    ):
         layer, config = tile.id.layer, tile.config
         if layer == len(device.operators):
             tqc = config.tqc if config.HasField("tqc") else None
-            device.operators.add(id=layer, config=config.op, segment=tile.segment, tqc=tqc)
+            device.operators.add(
+                id=layer, config=config.op, segment=segments[tile.segment], tqc=tqc
+            )
         elif is_root(tile) and config.HasField("tqc"):
             whole = device.operators[layer].tqc
             known = len(whole.rescales) - columns_of(tile)[0]  # from copies
             whole.rescales.extend(config.tqc.rescales[known:])
             whole.gather_multipliers.extend(config.tqc.gather_multipliers[known:])
-        for read in reads_of(tile, ctg, deployment.bridges):
+        for read in reads_of(tile, ctg, bridged):
             reads[layer, read.is_gather].append(read)
         for tap in tile.bridge_taps:
             if tap.bridge not in tapped:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from maptools.core.params import ModelParams
 from maptools.core.tensors import tensor_info
+from maptools.v1.ctg_pb2 import CTG
 from maptools.v1.deployment_pb2 import Deployment
 from maptools.v1.graph_pb2 import Bridge, DeviceGraph, HostGraph, OriginGraph
 from maptools.v1.tensor_pb2 import TensorInfo
@@ -14,21 +15,27 @@ from maptools.verify.problems import Problems, first_flaw, in_turn, problem, quo
 
 
 def check_schedule(
-    model: OriginGraph | Deployment, host: HostGraph, device: DeviceGraph, params: ModelParams
+    model: OriginGraph | Deployment, host: HostGraph, device: DeviceGraph | CTG, params: ModelParams
 ) -> Problems:
     """`model` gives the inputs and outputs."""
     return in_turn(
         _check_entries(host, device),
-        _check_fills(device.bridges),
+        _check_fills(device.bridges, _field_of(device)),
         _dry_run(model, host, device, params),
     )
 
 
-def device_segments(device: DeviceGraph) -> int:
-    return device.operators[-1].segment + 1 if device.operators else 0
+def device_segments(device: DeviceGraph | CTG) -> int:
+    members = device.tiles if isinstance(device, CTG) else device.operators
+    return members[-1].segment + 1 if members else 0
 
 
-def _check_entries(host: HostGraph, device: DeviceGraph) -> Problems:
+def _field_of(device: DeviceGraph | CTG) -> str:
+    return "ctg" if isinstance(device, CTG) else "device_graph"
+
+
+def _check_entries(host: HostGraph, device: DeviceGraph | CTG) -> Problems:
+    owner = _field_of(device)
     counts = {"host": len(host.segments), "device": device_segments(device)}
     waiting = {(kind, number) for kind, count in counts.items() for number in range(count)}
     for index, entry in enumerate(device.schedule):
@@ -36,35 +43,35 @@ def _check_entries(host: HostGraph, device: DeviceGraph) -> Problems:
         segment = kind, getattr(entry, kind, 0)
         if segment not in waiting:
             message = f"the schedule runs {kind} segment {segment[1]} twice, or there is none such"
-            yield problem("wrong_schedule", f"device_graph.schedule[{index}]", message)
+            yield problem("wrong_schedule", f"{owner}.schedule[{index}]", message)
         waiting.discard(segment)
     for kind, number in sorted(waiting):
         message = f"the schedule never runs {kind} segment {number}"
-        yield problem("wrong_schedule", "device_graph.schedule", message)
+        yield problem("wrong_schedule", f"{owner}.schedule", message)
     for bridge in device.bridges:
         if bridge.segment >= counts["device"]:
             message = f"bridge {bridge.id} is in device segment {bridge.segment}, which is empty"
-            yield problem("wrong_schedule", f"device_graph.bridges[{bridge.id}].segment", message)
+            yield problem("wrong_schedule", f"{owner}.bridges[{bridge.id}].segment", message)
 
 
-def _check_fills(bridges: Sequence[Bridge]) -> Problems:
+def _check_fills(bridges: Sequence[Bridge], owner: str) -> Problems:
     by_tensor: dict[str, list[Bridge]] = defaultdict(list)
     for bridge in bridges:
         if not is_inbound(bridge):
             by_tensor[bridge.view.tensor.name].append(bridge)
     for name, (first, *others) in by_tensor.items():
         for other in others:
-            field, label = f"device_graph.bridges[{other.id}].view", f"bridge {other.id}'s view"
+            field, label = f"{owner}.bridges[{other.id}].view", f"bridge {other.id}'s view"
             yield from same(other.view, first.view, field, label, f"bridge {first.id}'s")
         spans = [((bridge.channels.first, bridge.channels.end),) for bridge in by_tensor[name]]
         if flaw := first_flaw(spans, ((0, first.view.shape.channels),)):
             count = "two bridges fill" if flaw.is_surplus else "no bridge fills"
             message = f"{count} channel {flaw.point[0]} of tensor {quoted(name)}"
-            yield problem("wrong_bridge", f"device_graph.bridges[{first.id}].channels", message)
+            yield problem("wrong_bridge", f"{owner}.bridges[{first.id}].channels", message)
 
 
 def _dry_run(
-    model: OriginGraph | Deployment, host: HostGraph, device: DeviceGraph, params: ModelParams
+    model: OriginGraph | Deployment, host: HostGraph, device: DeviceGraph | CTG, params: ModelParams
 ) -> Problems:
     owner = "origin_graph" if isinstance(model, OriginGraph) else "deployment"
     table = {name: tensor_info(name, array) for name, array in params.items()}
@@ -83,7 +90,10 @@ def _dry_run(
                 yield from _produce(info, table, f"{field}.outputs[{index}]")
             continue
         for bridge in by_segment[entry.device]:
-            info, field = bridge.view.tensor, f"device_graph.bridges[{bridge.id}].view.tensor"
+            info, field = (
+                bridge.view.tensor,
+                f"{_field_of(device)}.bridges[{bridge.id}].view.tensor",
+            )
             if is_inbound(bridge):
                 yield from check_declared(info, table, field)
                 continue

@@ -7,9 +7,18 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from maptools.v1.ctg_pb2 import CTG, CTGTile, StreamSource
-from maptools.v1.graph_pb2 import Box, Bridge, DeviceGraph, DeviceOperator
+from maptools.v1.geometry_pb2 import ChannelRange
+from maptools.v1.graph_pb2 import Box, DeviceGraph, DeviceOperator
 from maptools.v1.quant_pb2 import TileQuantConfig
-from maptools.verify.device import Source, check_range, is_inbound, source_of, width_of
+from maptools.verify.device import (
+    PARTIAL_SUMS,
+    STREAM,
+    Source,
+    check_range,
+    is_inbound,
+    source_of,
+    width_of,
+)
 from maptools.verify.pixels import Area, distance, footprint_of, pixel_label
 from maptools.verify.problems import Block, Problems, first_flaw, problem, same, spanned
 from maptools.verify.sources import parts_of
@@ -31,11 +40,35 @@ class Read(NamedTuple):
         return self.path == "gather_offset"
 
 
-def reads_of(tile: CTGTile, ctg: CTG, bridges: Sequence[Bridge]) -> Iterator[Read]:
+class Stream(NamedTuple):
+    """The channels `first` to `end - 1` of a layer, or of one of the DeviceGraph's bridges."""
+
+    source: Source
+    first: int
+    end: int
+
+
+def bridge_streams(ctg: CTG) -> list[Stream]:
+    """Return what each bridge of the CTG stands for. A cut has what its first tap gives it."""
+    makers: dict[str, CTGTile] = {}
+    for tile in ctg.tiles if ctg.programs else ():
+        for tap in tile.bridge_taps:
+            if tap.bridge < len(ctg.bridges) and ctg.bridges[tap.bridge].cut:
+                makers.setdefault(ctg.bridges[tap.bridge].view.tensor.name, tile)
+    streams = []
+    for bridge in ctg.bridges:
+        source, first = Source("bridge", bridge.origin if ctg.programs else bridge.id), 0
+        if bridge.cut and (maker := makers.get(bridge.view.tensor.name)):
+            source, first = Source("layer", maker.id.layer), columns_of(maker)[0]
+        streams.append(Stream(source, first, first + width_of(bridge.channels)))
+    return streams
+
+
+def reads_of(tile: CTGTile, ctg: CTG, bridged: Sequence[Stream]) -> Iterator[Read]:
     def carried(stream: StreamSource) -> tuple[Source, int, int]:
         _, part = parts_of(stream)[0]  # all parts have the same channels
         if part.HasField("bridge"):
-            return Source("bridge", part.bridge), 0, width_of(bridges[part.bridge].channels)
+            return bridged[part.bridge]
         root = ctg.tiles[ctg.connections[part.connection].sources[0]]
         return Source("layer", root.id.layer), *columns_of(root)
 
@@ -53,10 +86,11 @@ def reads_of(tile: CTGTile, ctg: CTG, bridges: Sequence[Bridge]) -> Iterator[Rea
         yield Read(*columns_of(tile), source, start, end, "gather_offset")
 
 
-def check_stream_bounds(ctg: CTG, bridges: Sequence[Bridge]) -> Problems:
+def check_stream_bounds(ctg: CTG) -> Problems:
+    bridges, bridged = ctg.bridges, bridge_streams(ctg)
     for index, tile in enumerate(ctg.tiles):
         field = f"ctg.tiles[{index}]"
-        for read in reads_of(tile, ctg, bridges):
+        for read in reads_of(tile, ctg, bridged):
             if read.start + read.end - read.first > read.stream_end:
                 message = (
                     f"{tile_label(tile)} reads past the last channel of its "
@@ -71,6 +105,8 @@ def check_stream_bounds(ctg: CTG, bridges: Sequence[Bridge]) -> Problems:
             )
             if tap.bridge >= len(bridges) or is_inbound(bridges[tap.bridge]):
                 yield problem("wrong_bridge", path, f"{label}: that is no bridge to the host")
+            elif bridges[tap.bridge].cut == PARTIAL_SUMS:
+                yield problem("wrong_bridge", path, f"{label}: that carries partial sums")
             elif tap.offset + width_of(columns) > width_of(bridges[tap.bridge].channels):
                 yield problem("wrong_bridge", path, f"{label} reaches past the bridge's channels")
 
@@ -98,12 +134,10 @@ class _Concat:
 def check_streams(ctg: CTG, device: DeviceGraph, box_indices: bool) -> Problems:
     """Without `box_indices`, the boxes need not be cut as the tiles' `box_idx` counts them."""
     concats = [(_Concat(op.inputs), _Concat(op.addends)) for op in device.operators]
+    bridged = bridge_streams(ctg)
     for index, tile in enumerate(ctg.tiles):
         field, label, op = f"ctg.tiles[{index}]", tile_label(tile), device.operators[tile.id.layer]
-        if tile.segment != op.segment:
-            message = f"{label} is in segment {tile.segment}, and its layer in {op.segment}"
-            yield problem("wrong_schedule", f"{field}.segment", message)
-        for read in reads_of(tile, ctg, device.bridges):
+        for read in reads_of(tile, ctg, bridged):
             if wrong := concats[op.id][read.is_gather].disagreement(read):
                 channel, source, wanted = wrong
                 message = (
@@ -118,7 +152,7 @@ def check_streams(ctg: CTG, device: DeviceGraph, box_indices: bool) -> Problems:
             yield from same(tile.config.tqc, columns, f"{field}.config.tqc", label, source_name)
     if box_indices:
         yield from _check_box_indices(ctg, [inputs for inputs, _ in concats])
-    yield from _check_taps(ctg, device)
+    yield from _check_taps(ctg, _tapped_boxes(ctg, device, bridged))
 
 
 def _sliced(op: DeviceOperator, first: int, end: int) -> TileQuantConfig:
@@ -137,6 +171,11 @@ def _check_box_indices(ctg: CTG, concats: Sequence[_Concat]) -> Problems:
     for (layer, _, _), members in blocks.items():
         runs = (run for index in members for run in ctg.tiles[index].config.xbar_icfg.runs)
         box = concats[layer].box_of(min(run.channels.first for run in runs))
+        first = ctg.tiles[members[0]]
+        # A block that a cut runs through keeps its box.
+        if first.HasField("sums_input"):
+            earlier = ctg.tiles[members[0] - 1].config.box_idx
+            box = earlier if first.config.box_idx == earlier else box
         for index in members:
             tile = ctg.tiles[index]
             if tile.config.box_idx != box:
@@ -145,8 +184,22 @@ def _check_box_indices(ctg: CTG, concats: Sequence[_Concat]) -> Problems:
                 yield problem("wrong_channels", f"ctg.tiles[{index}].config.box_idx", message)
 
 
-def _check_taps(ctg: CTG, device: DeviceGraph) -> Problems:
-    boxes = {output.bridge: output.box for output in device.outputs}
+def _tapped_boxes(ctg: CTG, device: DeviceGraph, bridged: Sequence[Stream]) -> dict[int, Box]:
+    """Return the channels that each bridge to the host must get from taps."""
+    wholes, boxes = {output.bridge: output.box for output in device.outputs}, {}
+    for bridge, (source, first, end) in zip(ctg.bridges, bridged, strict=True):
+        if is_inbound(bridge) or bridge.cut == PARTIAL_SUMS:
+            continue
+        layer = source.id
+        if bridge.cut != STREAM:
+            layer, skipped = wholes[source.id].layer, device.bridges[source.id].channels.first
+            first = wholes[source.id].channels.first + bridge.channels.first - skipped
+            end += first
+        boxes[bridge.id] = Box(layer=layer, channels=ChannelRange(first=first, end=end))
+    return boxes
+
+
+def _check_taps(ctg: CTG, boxes: dict[int, Box]) -> Problems:
     filled: dict[int, list[tuple[Block, CTGTile]]] = defaultdict(list)
     for index, tile in enumerate(ctg.tiles):
         for at, tap in enumerate(tile.bridge_taps):
@@ -162,7 +215,7 @@ def _check_taps(ctg: CTG, device: DeviceGraph) -> Problems:
                 )
                 yield problem("wrong_bridge", f"ctg.tiles[{index}].bridge_taps[{at}]", message)
     for bridge, box in boxes.items():
-        shape, taps = device.bridges[bridge].view.shape, filled[bridge]
+        shape, taps = ctg.bridges[bridge].view.shape, filled[bridge]
         whole = (0, width_of(box.channels)), *Area.whole((shape.height, shape.width))
         if flaw := first_flaw((block for block, _ in taps), whole):
             channel, *pixel = flaw.point

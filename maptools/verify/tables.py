@@ -11,6 +11,7 @@ from maptools.v1.verification_pb2 import Problem
 from maptools.verify.mesh import Grid, Link, Place, place_of
 from maptools.verify.pixels import Area, output_picture
 from maptools.verify.problems import Problems, in_turn, problem
+from maptools.verify.programs import in_program, tiles_by_program
 from maptools.verify.readings import check_marks
 from maptools.verify.sources import parts_of
 from maptools.verify.tiles import cluster_label, clusters_of, is_root, tile_label
@@ -41,20 +42,66 @@ def tile_inputs(tile: DeployedTile) -> Iterator[tuple[str, TileInput]]:
         yield "gather_input", tile.gather_input
 
 
+def routers_by_program(deployment: Deployment) -> list[list[int]]:
+    """Return the indices of each program's routers."""
+    lists: list[list[int]] = [[] for _ in range(len(deployment.programs) or 1)]
+    for index, router in enumerate(deployment.routers):
+        lists[router.program].append(index)
+    return lists
+
+
 class Tables:
     """What the routers do. The attributes are complete once `check` has found nothing."""
 
     def __init__(self, deployment: Deployment, grid: Grid) -> None:
-        self.tiles, self.routers, self.grid = deployment.tiles, deployment.routers, grid
-        self._deployment = deployment
+        self.deployment, self.tiles, self.grid = deployment, deployment.tiles, grid
         self.packet_links: dict[Sender, list[Link]] = {}
         # Lacks the channels that get whole pictures.
         self.pixels: dict[Sender, Rectangle] = {}
-        # Who is heard at a local port, by place and virtual channel.
-        self.deliveries: dict[tuple[Place, int], Sender] = {}
         # By the index of the cluster's root.
         self.merge_links: dict[int, list[Link]] = {}
-        self._router_at = {place_of(router.position): at for at, router in enumerate(self.routers)}
+        self._programs: list[_Program] = []
+
+    def check(self) -> Problems:
+        return in_turn(
+            self._check_order(),
+            self._check_programs(),
+            check_marks(self.deployment, lambda tile, channel: self.heard(tile, channel).tile),
+        )
+
+    def heard(self, tile: DeployedTile, channel: int) -> Sender:
+        """Return whose stream a tile gets on a virtual channel that it reads."""
+        return self._programs[tile.program].deliveries[place_of(tile.position), channel]
+
+    def _check_order(self) -> Problems:
+        previous, count = 0, len(self.deployment.programs) or 1
+        for index, router in enumerate(self.deployment.routers):
+            if not previous <= router.program < count:
+                message = (
+                    f"the router at {place_of(router.position)} is in program {router.program}, "
+                    "and there is none such, or routers are not listed by program"
+                )
+                yield problem("wrong_order", f"deployment.routers[{index}].program", message)
+                return
+            previous = router.program
+
+    def _check_programs(self) -> Problems:
+        members = tiles_by_program(self.tiles), routers_by_program(self.deployment)
+        self._programs = [_Program(self, *own) for own in zip(*members, strict=True)]
+        for number, program in enumerate(self._programs):
+            yield from in_program(program.check(), number, len(self._programs))
+
+
+class _Program:
+    """The routers of one mesh. What they do is noted in `tables`."""
+
+    def __init__(self, tables: Tables, tiles: range, routers: list[int]) -> None:
+        self.tiles, self.routers, self.grid = tables.tiles, tables.deployment.routers, tables.grid
+        self._tables, self._own_routers = tables, routers
+        self._own_tiles = {index: self.tiles[index] for index in tiles}
+        # Who is heard at a local port, by place and virtual channel.
+        self.deliveries: dict[tuple[Place, int], Sender] = {}
+        self._router_at = {place_of(self.routers[at].position): at for at in routers}
         self._rows: dict[tuple[Place, int, int], tuple[list[Port.ValueType], str]] = {}
         self._users: dict[tuple[Place, int, int], Sender] = {}
 
@@ -65,15 +112,12 @@ class Tables:
             self._walk_packets(),
             self._check_deliveries(),
             self._walk_merges(),
-            check_marks(self._deployment, self._root_heard),
         )
-
-    def _root_heard(self, tile: DeployedTile, channel: int) -> int:
-        return self.deliveries[place_of(tile.position), channel].tile
 
     def _read_routers(self) -> Problems:
         previous = (-1, -1)
-        for index, router in enumerate(self.routers):
+        for index in self._own_routers:
+            router = self.routers[index]
             field, place = f"deployment.routers[{index}]", place_of(router.position)
             label = f"the router at {place}"
             if place not in self.grid:
@@ -98,7 +142,7 @@ class Tables:
                 yield from _check_ports([router.merge.output], f"{field}.merge.output", label)
 
     def _read_pixels(self) -> Problems:
-        for index, tile in enumerate(self.tiles):
+        for index, tile in self._own_tiles.items():
             field, pixels = f"deployment.tiles[{index}].output_pixels", tile.output_pixels
             if not pixels:
                 continue
@@ -112,10 +156,10 @@ class Tables:
             else:
                 for channel, sent in zip(tile.output_channels, pixels, strict=True):
                     if Area.of(sent) != picture:
-                        self.pixels[Sender(index, channel)] = sent
+                        self._tables.pixels[Sender(index, channel)] = sent
 
     def _walk_packets(self) -> Problems:
-        for index, tile in enumerate(self.tiles):
+        for index, tile in self._own_tiles.items():
             field, channels = f"deployment.tiles[{index}].output_channels", tile.output_channels
             if len(set(channels)) < len(channels) or (channels and not is_root(tile)):
                 message = f"{tile_label(tile)} sends twice on one virtual channel, or is no root"
@@ -128,7 +172,7 @@ class Tables:
         return f"the stream of {tile_label(self.tiles[sender.tile])}"
 
     def _walk(self, sender: Sender, field: str) -> Problems:
-        links = self.packet_links[sender] = []
+        links = self._tables.packet_links[sender] = []
         stream, channel = self._stream_label(sender), sender.channel
         frontier = [(place_of(self.tiles[sender.tile].position), _LOCAL, field)]
         while frontier:
@@ -167,7 +211,7 @@ class Tables:
 
     def _check_deliveries(self) -> Problems:
         unread = dict(self.deliveries)
-        for index, tile in enumerate(self.tiles):
+        for index, tile in self._own_tiles.items():
             parts = (
                 (path + inner, part)
                 for path, stream in tile_inputs(tile)
@@ -197,9 +241,12 @@ class Tables:
                 yield problem("wrong_table", field, message)
 
     def _walk_merges(self) -> Problems:
-        unused = {place_of(router.position) for router in self.routers if router.HasField("merge")}
-        for cluster in clusters_of(self.tiles):
-            if len(cluster) > 1:
+        unused = {
+            place for place, at in self._router_at.items() if self.routers[at].HasField("merge")
+        }
+        first = min(self._own_tiles, default=0)
+        for own in clusters_of(list(self._own_tiles.values())):
+            if len(cluster := range(first + own.start, first + own.stop)) > 1:
                 places = [place_of(self.tiles[index].position) for index in cluster]
                 unused.difference_update(places)
                 if flaw := self._merge_fault(cluster, places):
@@ -217,7 +264,7 @@ class Tables:
 
     def _merge_fault(self, cluster: range, places: list[Place]) -> tuple[Place, str] | None:
         """Follow input ports outward from the root, which must meet each tile once."""
-        links = self.merge_links[cluster[0]] = []
+        links = self._tables.merge_links[cluster[0]] = []
         waiting, frontier = set(places[1:]), [(places[0], _LOCAL)]
         while frontier:
             place, output = frontier.pop()

@@ -43,6 +43,11 @@ def is_root(tile: Tile) -> bool:
     return (own := tile.id).block == own.index == 0
 
 
+def is_final(tile: Tile) -> bool:
+    """Say if it is a root that runs the steps after Conv, and does not hand its sums on."""
+    return is_root(tile) and not tile.HasField("sums_output")
+
+
 def columns_of(tile: Tile) -> Span:
     return (columns := tile.config.xbar_ocfg).first, columns.end
 
@@ -51,6 +56,16 @@ def clusters_of(tiles: Sequence[Tile]) -> Iterator[range]:
     """Give the indices of each cluster's tiles, the root first."""
     roots = [index for index, tile in enumerate(tiles) if is_root(tile)]
     return (range(first, end) for first, end in pairwise([*roots, len(tiles)]))
+
+
+def uncut_clusters(tiles: Sequence[Tile]) -> Iterator[range]:
+    """Give the indices of each cluster's tiles, with all the pieces of one that is cut."""
+    roots = [at for at, *_ in clusters_of(tiles) if not tiles[at].HasField("sums_input")]
+    return (range(first, end) for first, end in pairwise([*roots, len(tiles)]))
+
+
+def final_roots(tiles: Sequence[Tile]) -> list[int]:
+    return [index for index, tile in enumerate(tiles) if is_final(tile)]
 
 
 def check_ids(tiles: Sequence[Tile], field: str) -> Problems:
@@ -103,8 +118,9 @@ def _check_each_tile(
             whole.ClearField(name)  # type: ignore[arg-type]
         plain = OperatorConfig(steps=[TileStep.TILE_STEP_CONV], conv=whole.conv)
         for index, tile in members:
-            path, label, root = f"{field}[{index}]", tile_label(tile), is_root(tile)
-            source = f"the steps of layer {layer}" if root else "plain Conv, as it is no root"
+            path, label, root = f"{field}[{index}]", tile_label(tile), is_final(tile)
+            reason = "hands its sums on" if tile.HasField("sums_output") else "is no root"
+            source = f"the steps of layer {layer}" if root else f"plain Conv, as it {reason}"
             yield from in_turn(
                 same(tile.config.op, whole if root else plain, f"{path}.config.op", label, source),
                 _check_parts(tile, quantized, path, label),
@@ -115,12 +131,12 @@ def _check_each_tile(
 
 
 def _check_parts(tile: Tile, quantized: bool, field: str, label: str) -> Problems:
-    config, root = tile.config, is_root(tile)
+    config, root = tile.config, is_final(tile)
     yield from presence(tile, "gather_input", adds(config.op), field, label)
     yield from presence(config, "gather_offset", adds(config.op), f"{field}.config", label)
     yield from presence(config, "tqc", quantized and root, f"{field}.config", label)
     if tile.bridge_taps and not root:
-        message = f"{label} feeds a bridge, but is not its cluster's root"
+        message = f"{label} feeds a bridge, but is not its cluster's root, or its last piece's"
         yield problem("wrong_bridge", f"{field}.bridge_taps", message)
 
 

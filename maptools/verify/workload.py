@@ -5,13 +5,16 @@ from collections import Counter
 from typing import NamedTuple
 
 from maptools.v1.ctg_pb2 import CTG, Connection, CTGTile
+from maptools.v1.graph_pb2 import Bridge
 from maptools.v1.mapping_pb2 import Mapping
-from maptools.v1.noc_pb2 import Routing
+from maptools.v1.noc_pb2 import Route, Routing
 from maptools.verify.array import ArrayShape, divide_up
 from maptools.verify.clusters import footprints_of
 from maptools.verify.connections import MERGE, carried_area
+from maptools.verify.device import brings_pixels
 from maptools.verify.mesh import Link, Place, link_of, place_of
 from maptools.verify.pixels import Area, Footprint, pack_of
+from maptools.verify.programs import segment_programs, tiles_by_program
 from maptools.verify.sources import parts_of
 
 _FLOAT_BITS = 8
@@ -43,11 +46,41 @@ class Flow(NamedTuple):
     packet_bits: int
 
 
-class Workload:
-    """The methods that give times need a chip with its Timing."""
+class Members(NamedTuple):
+    """What belongs to one program. `tiles` are indices of the Deployment's."""
 
-    def __init__(self, mapping: Mapping, ctg: CTG, routing: Routing) -> None:
+    tiles: range
+    routes: list[Route]
+    # Those that bring streams.
+    bridges: list[Bridge]
+    routers: set[Place]
+
+
+def workloads(mapping: Mapping, ctg: CTG, routing: Routing) -> list["Workload"]:
+    """Return that of each program."""
+    programs = [Members(tiles, [], [], set()) for tiles in tiles_by_program(ctg.tiles)]
+    for route in routing.routes:
+        sender = ctg.tiles[ctg.connections[route.connection].sources[0]]
+        programs[sender.program].routes.append(route)
+    of_segment = segment_programs(ctg.tiles)
+    for bridge in filter(brings_pixels, mapping.deployment.bridges):
+        programs[of_segment[bridge.segment]].bridges.append(bridge)
+    for router in mapping.deployment.routers:
+        programs[router.program].routers.add(place_of(router.position))
+    return [Workload(mapping, ctg, members) for members in programs]
+
+
+class Workload:
+    """One program, whose tiles count from 0. The methods that give times need the chip's Timing."""
+
+    def __init__(self, mapping: Mapping, ctg: CTG, members: Members) -> None:
         self.chip, self.deployment = chip, deployment = mapping.chip, mapping.deployment
+        self.first, self.bridges, self.routers = (
+            members.tiles.start,
+            members.bridges,
+            members.routers,
+        )
+        self.deployed = deployment.tiles[self.first : members.tiles.stop]
         # Not the analysis' own widths, with which it could move its limits.
         self.precision = (
             deployment.precision if deployment.HasField("precision") else chip.precision
@@ -56,19 +89,21 @@ class Workload:
         self.activation_bits = self.precision.activation_bits or _FLOAT_BITS
         self.array = ArrayShape(chip.array, chip.crossbar, self.weight_bits, self.activation_bits)
         self.tiles: list[TileWork] = []
-        footprints = footprints_of(ctg.tiles)
-        for tile, deployed, footprint in zip(ctg.tiles, deployment.tiles, footprints, strict=True):
+        tiles = ctg.tiles[self.first : members.tiles.stop]
+        for tile, deployed, footprint in zip(
+            tiles, self.deployed, footprints_of(tiles), strict=True
+        ):
             _, part = parts_of(tile.cast_inputs[0])[0]
             if part.HasField("bridge"):
                 images = deployment.bridges[part.bridge].view.images
             else:
-                images = self.tiles[ctg.connections[part.connection].sources[0]].images
+                images = self.tiles[ctg.connections[part.connection].sources[0] - self.first].images
             self.tiles.append(_tile_work(tile, place_of(deployed.position), images, footprint))
         at = {work.place: index for index, work in enumerate(self.tiles)}
         # By connection, with the pixels that it carries; and by sender.
         self.casts: dict[int, tuple[Flow, Area]] = {}
         self.merges: dict[int, Flow] = {}
-        for route in routing.routes:
+        for route in members.routes:
             connection, links = ctg.connections[route.connection], list(map(link_of, route.edges))
             if connection.kind != MERGE:
                 self._add_cast(connection, carried_area(connection, ctg), links)
@@ -79,10 +114,17 @@ class Workload:
                 self.merges[sender] = Flow(sender, [at[link[1]]], [link], work.reads, bits)
 
     def _add_cast(self, connection: Connection, area: Area, links: list[Link]) -> None:
-        root = self.tiles[sender := connection.sources[0]]
+        root = self.tiles[sender := connection.sources[0] - self.first]
         packets = root.images * math.prod(area.size)
         bits = root.tile.config.xbar_num_ochan * self.activation_bits
-        self.casts[connection.id] = Flow(sender, connection.targets[:], links, packets, bits), area
+        receivers = [target - self.first for target in connection.targets]
+        self.casts[connection.id] = Flow(sender, receivers, links, packets, bits), area
+
+    @property
+    def cells_a_slice(self) -> int:
+        if self.chip.HasField("array"):
+            return self.array.cells_a_slice
+        return divide_up(self.weight_bits, self.precision.cell_bits)
 
     @property
     def adcs_a_subarray(self) -> int:
