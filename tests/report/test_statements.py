@@ -81,4 +81,5 @@ def test_a_small_area_is_not_shown_as_zero(show):
     assert 0 < areas.crossbars < 1e-4
     cells = show(artifact).locator('table:has-text("Area in use") td:nth-child(2)')
     shown = [float(text.removesuffix(" mm²")) for text in cells.all_inner_texts()]
-    assert shown == pytest.approx([area for _, area in areas.ListFields()], rel=5e-3)
+    stored = [getattr(areas, field.name) for field in areas.DESCRIPTOR.fields]
+    assert shown == pytest.approx(stored, rel=5e-3)
