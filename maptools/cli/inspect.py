@@ -15,8 +15,10 @@ from maptools.core.tile_inputs import parts_of
 from maptools.core.tile_lookup import find_tile
 from maptools.pipeline.summary import is_stale
 from maptools.report.overview import overview
+from maptools.report.programs import list_programs
 from maptools.report.signal import basis, subject, worst_channel
 from maptools.support.text import printable
+from maptools.support.units import plain
 from maptools.v1.ctg_pb2 import StreamSource
 from maptools.v1.deployment_pb2 import TileInput
 from maptools.v1.geometry_pb2 import Rectangle
@@ -31,7 +33,7 @@ from maptools.verbs import inspect
 @click.option("--tile", type=Sizes(4), metavar="L,C,B,I", help="One tile's config and tables.")
 @click.option("--signal", is_flag=True, help="The signal that each output and layer keeps.")
 def command(artifact: Path, in_json: bool, tile: tuple[int, ...] | None, signal: bool) -> None:
-    """Print the summary, the copies and what stayed on the host, or one tile."""
+    """Print the summary, the programs, the copies and what stayed on the host, or one tile."""
     if tile and signal:
         raise click.UsageError("give --tile or --signal, not both")
     opened = load(artifact, check_digest=False)
@@ -52,6 +54,7 @@ def command(artifact: Path, in_json: bool, tile: tuple[int, ...] | None, signal:
         return
     mapping.summary.CopyFrom(summary)
     print_table(overview(mapping))
+    _print_programs(mapping)
     _print_replication(mapping)
     if mapping.host_graph.operators:
         click.echo("\nhost operators")
@@ -59,6 +62,28 @@ def command(artifact: Path, in_json: bool, tile: tuple[int, ...] | None, signal:
             (e.segment, e.op.name, e.op.op_type, e.reason) for e in mapping.host_graph.operators
         ]
         print_table([("segment", "name", "type", "reason"), *rows], indent="  ")
+
+
+def _print_programs(mapping: Mapping) -> None:
+    programs = list_programs(mapping)
+    if len(programs) == 1:
+        return
+    rows = [
+        (
+            p.number,
+            p.chip,
+            p.phase,
+            p.tiles,
+            p.layers_text,
+            plain(p.frames_per_second) if p.frames_per_second else "",
+        )
+        for p in programs
+    ]
+    header = "program", "chip", "phase", "tiles", "layers", "frames/s alone"
+    # The later columns come with later stages.
+    known = 6 if any(row[5] for row in rows) else 5 if programs[0].tiles else 3
+    click.echo("\nprograms")
+    print_table([row[:known] for row in (header, *rows)], indent="  ")
 
 
 def _print_replication(mapping: Mapping) -> None:
@@ -113,10 +138,16 @@ def _print_tile(mapping: Mapping, name: LogicalTile, in_json: bool) -> None:
         parts = {"tile": as_json(tile), "router": as_json(router) if router else None}
         click.echo(json.dumps(parts, indent=2))
         return
-    rows = [("tile", str(name)), *to_dict(tile.config).items()]
+    rows: list[tuple[str, object]] = [("tile", str(name))]
+    if len(programs := list_programs(mapping)) > 1 or tile.program:
+        place = "".join(f", {p.place}" for p in programs if p.number == tile.program)
+        rows.append(("program", f"{tile.program}{place}"))
+    rows += to_dict(tile.config).items()
     for message in (tile, router) if router else (tile,):
         for field, value in message.ListFields():
-            if field.name not in ("id", "config") and (message is tile or field.name != "position"):
+            if field.name not in ("id", "config", "program") and (
+                message is tile or field.name != "position"
+            ):
                 rows += [(field.name, item) for item in (value if field.is_repeated else [value])]
     print_table(line for key, value in rows for line in _lines(key, value))
 

@@ -8,11 +8,12 @@ from google.protobuf.message import Message
 
 from maptools.core.config_dicts import to_dict
 from maptools.core.enums import enum_word
-from maptools.core.geometry import MeshEdge, PhysicalTile
+from maptools.core.geometry import PhysicalTile
 from maptools.core.regions import Rect
-from maptools.core.shapes import pixels, sides
+from maptools.core.shapes import sides
 from maptools.report.copies import divisions, outline
-from maptools.report.floor_plan import MARGIN, PITCH
+from maptools.report.cuts import Crossing, bridge_load, crossings
+from maptools.report.floor_plan import MARGIN, PITCH, dead_links
 from maptools.report.index import (
     Index,
     bridges_read,
@@ -22,24 +23,30 @@ from maptools.report.index import (
     size_text,
 )
 from maptools.report.places import place_of
+from maptools.report.programs import Listed
 from maptools.report.ties import Tie
 from maptools.support.text import printable
-from maptools.support.units import with_prefix
+from maptools.support.units import plain, with_prefix
 from maptools.v1.deployment_pb2 import Router
 from maptools.v1.geometry_pb2 import Port
 from maptools.v1.graph_pb2 import BRIDGE_DIRECTION_TO_DEVICE, Bridge
 
 
 def details(index: Index) -> dict[str, Any]:
-    joined = defaultdict(list)
+    """Places are spots of the sheet, from which the script works out program and position."""
+    joined, sheet = defaultdict(list), index.sheet
     for connection in index.connections:
         for number in (*connection.sources, *connection.targets):
             joined[number].append(connection.id)
-    routers = {PhysicalTile.from_message(r.position): r for r in index.mapping.deployment.routers}
+    routers = {
+        sheet.spot(r.program, PhysicalTile.from_message(r.position)): r
+        for r in index.mapping.deployment.routers
+    }
     busiest_out: dict[PhysicalTile, int] = defaultdict(int)
     for link in index.links:
         if not link.merges:
-            busiest_out[link.edge.source] = max(busiest_out[link.edge.source], link.load)
+            source = sheet.spot(link.program, link.edge.source)
+            busiest_out[source] = max(busiest_out[source], link.load)
     # Most of a config repeats from tile to tile, so each distinct line is stored once.
     lines: dict[tuple[str, str], int] = {}
     # A picture of regions on the page is named for its first root.
@@ -50,7 +57,7 @@ def details(index: Index) -> dict[str, Any]:
         for root in roots
     }
     tiles = []
-    for number, at in enumerate(index.positions):
+    for number, at in enumerate(index.spots):
         tile = index.tiles[number]
         config = [(key, _text(value)) for key, value in to_dict(tile.config).items()]
         analyzed = index.mapping.analysis.tiles
@@ -74,6 +81,11 @@ def details(index: Index) -> dict[str, Any]:
     return {
         "pitch": PITCH,
         "margin": MARGIN,
+        "mesh": (sheet.mesh.width, sheet.mesh.height),
+        "programs": [
+            {"origin": origin, "facts": _program_facts(program)}
+            for program, origin in zip(index.programs, sheet.origins, strict=True)
+        ],
         "layers": [printable(layer.name) for layer in index.layers],
         "tiles": tiles,
         "lines": list(lines),
@@ -95,12 +107,18 @@ def details(index: Index) -> dict[str, Any]:
         ],
         # There are several for each tile, so they go without keys.
         "links": [
-            (*link.edge, link.load, with_prefix(link.load), [user.id for user in link.connections])
+            (
+                *sheet.edge(link.program, link.edge),
+                link.load,
+                with_prefix(link.load),
+                [user.id for user in link.connections],
+            )
             for link in index.links
         ],
-        "bridges": [_bridge(bridge) for bridge in index.mapping.device_graph.bridges],
+        "bridges": [_bridge(bridge) for bridge in index.bridges],
+        "cuts": list(map(_crossing, crossings(index))),
         "deadTiles": list(map(PhysicalTile.from_message, index.mapping.chip.dead_tiles)),
-        "deadLinks": list(map(MeshEdge.from_message, index.mapping.chip.dead_links)),
+        "deadLinks": [sheet.edge(*link) for link in dead_links(index)],
         "ties": [_tie(index, tie) for tie in (index.ties.bottleneck, *index.ties.busiest)]
         if index.ties
         else [],
@@ -118,17 +136,38 @@ def _tie(index: Index, tie: Tie) -> dict[str, Any]:
 
 def _bridge(bridge: Bridge) -> dict[str, Any]:
     view, channels = bridge.view, bridge.channels
-    load = (channels.end - channels.first) * pixels(view.shape)
+    ways = (
+        ("from an earlier program", "to a later program")
+        if bridge.cut
+        else ("from the host", "to the host")
+    )
     return {
-        "way": "from the host" if bridge.direction == BRIDGE_DIRECTION_TO_DEVICE else "to the host",
+        "way": ways[bridge.direction != BRIDGE_DIRECTION_TO_DEVICE],
         "tensor": printable(view.tensor.name),
         "facts": [
             ("channels", f"{channels.first} to {channels.end - 1}"),
             ("pixels", size_text(sides(view.shape))),
-            ("load", f"{with_prefix(load)} values an image"),
+            ("load", f"{with_prefix(bridge_load(bridge))} values an image"),
             ("device segment", str(bridge.segment)),
         ],
     }
+
+
+def _crossing(cut: Crossing) -> dict[str, Any]:
+    return {
+        "ends": (cut.sent.id, cut.received.id),
+        "programs": (cut.source, cut.target),
+        "what": f"{cut.kind} of layer {cut.layer}, channels {cut.channels}",
+        "way": cut.way,
+    }
+
+
+def _program_facts(program: Listed) -> list[tuple[str, str]]:
+    facts = [("chip", str(program.chip)), ("phase", str(program.phase))]
+    facts += [("tiles", f"{program.tiles:,}"), ("layers", program.layers_text)]
+    if program.frames_per_second:
+        facts.append(("rate alone", f"{plain(program.frames_per_second)} frames/s"))
+    return facts
 
 
 def _text(value: object) -> str:
@@ -144,6 +183,10 @@ def _facts(index: Index, number: int) -> list[tuple[str, str]]:
     footprint = index.footprints[number]
     each = f", of {size_text(footprint.pack)} pixels each" if footprint.pack_pixels > 1 else ""
     facts = [("crossbar", used), ("reads", f"{footprint.reads:,} an image{each}")]
+    if tile.HasField("sums_input"):
+        facts.append(("cut cluster", "adds the partial sums of the piece before"))
+    if tile.HasField("sums_output"):
+        facts.append(("cut cluster", "hands its partial sums to the next piece"))
     if tile.config.HasField("region"):
         facts += [("its region", str(footprint.region)), ("its input", str(footprint.read))]
     if mapping.analysis.tiles:

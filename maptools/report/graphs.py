@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 
 from maptools.core.errors import LimitError
+from maptools.report.cuts import CUT_EDGE, crossings, maker_loads
 from maptools.report.dot import MOST_WORK, Drawing, shortened
 from maptools.report.index import Index, kind_of, steps_of
 from maptools.support.units import with_prefix
@@ -17,6 +18,7 @@ _EDGES: dict[str, dict[str, object]] = {
     "cast": {},
     "gather": {"color": "#c2410c", "style": "dashed"},
     "merge": {"color": "#1d4ed8", "style": "dotted", "penwidth": 1.5},
+    "cut": CUT_EDGE,
 }
 _KINDS = "Solid arrows cast, dashed ones gather"
 # More than this many edges are a thicket at any zoom.
@@ -72,13 +74,14 @@ def host_graph(index: Index) -> Iterator[Drawing]:
     yield _operators(index, caption, [entry.op for entry in host.operators], outputs)
 
 
-def _add_bridge(drawing: Drawing, bridge: Bridge) -> str:
+def _add_bridge(index: Index, drawing: Drawing, bridge: Bridge) -> str:
     node, name = f"b{bridge.id}", bridge.view.tensor.name
     way = "from" if bridge.direction == BRIDGE_DIRECTION_TO_DEVICE else "to"
     label = [f"{way} the host", shortened(name)]
-    drawing.node(
-        node, label=label, id=f"bridge{bridge.id}", tooltip=name, fillcolor=_HOST, **_TENSOR
-    )
+    # The page selects the bridges that stand for it in the programs.
+    own = [b.id for b in index.bridges if b.HasField("origin") and b.origin == bridge.id]
+    place = "bridge" + "_".join(map(str, own or [bridge.id]))
+    drawing.node(node, label=label, id=place, tooltip=name, fillcolor=_HOST, **_TENSOR)
     return node
 
 
@@ -89,7 +92,7 @@ def device_graph(index: Index) -> Iterator[Drawing]:
             for box in boxes:
                 is_bridge = box.HasField("bridge")
                 source = (
-                    _add_bridge(drawing, device.bridges[box.bridge])
+                    _add_bridge(index, drawing, device.bridges[box.bridge])
                     if is_bridge
                     else f"l{box.layer}"
                 )
@@ -98,34 +101,48 @@ def device_graph(index: Index) -> Iterator[Drawing]:
         look = {"id": f"layer{layer.id}", "fillcolor": index.colour(layer.id)}
         drawing.node(f"l{layer.id}", label=label, tooltip=layer.name, **look)
     for output in device.outputs:
-        drawing.edge(f"l{output.box.layer}", _add_bridge(drawing, device.bridges[output.bridge]))
+        drawing.edge(
+            f"l{output.box.layer}", _add_bridge(index, drawing, device.bridges[output.bridge])
+        )
     yield drawing
 
 
 def ctg(index: Index) -> Iterator[Drawing]:
     """Yield the CTG by tile, then by cluster and by layer for when that is too much."""
     levels = {"tile": 4, "cluster": 2, "layer": 1}
+    cuts = list(crossings(index))
+    cutting = " Pink arrows with hollow heads are cuts." if cuts else ""
+    # What each connection or cut joins, its kind and its load.
+    flows = [(list(c.sources), list(c.targets), kind_of(c), c.load) for c in index.connections]
+    for cut in cuts:
+        readers = index.tiles_at[cut.received.id]
+        flows += [([n], readers, "cut", load) for n, load in maker_loads(index, cut).items()]
+    # A root receives its cluster's partial sums, so it comes after the other tiles.
+    order = sorted(
+        range(len(index.tiles)), key=lambda n: (index.names[n].layer, index.tiles[n].program, -n)
+    )
     for level, parts in levels.items():
         merging = " and dotted ones merge" if level == "tile" else ""
-        drawing = Drawing(f"One box for each {level}. {_KINDS}{merging}.")
+        drawing = Drawing(f"One box for each {level}. {_KINDS}{merging}.{cutting}")
         nodes = ["n" + "_".join(map(str, name[:parts])) for name in index.names]
-        # A root receives its cluster's partial sums, so it comes after the other tiles.
-        for number in sorted(range(len(nodes)), key=lambda n: (index.names[n].layer, -n)):
+        for number in order:
             name = index.names[number]
             label = ",".join(map(str, name[:parts]))
             if level == "layer":
                 label += f": {len(index.tiles_of[name.layer])} tiles"
+            else:
+                label += index.where(index.tiles[number].program)
             look = {"fillcolor": index.colour(name.layer), "penwidth": 1 if any(name[2:]) else 2}
             tooltip = index.layers[name.layer].name
             place = f"layer{name.layer}" if level == "layer" else f"tile{number}"
             drawing.node(nodes[number], label=label, id=place, tooltip=tooltip, **look)
         # One edge may stand for many connections, such as those of a layer's copies.
         loads: Counter[tuple[str, str, str]] = Counter()
-        for connection in index.connections:
-            for source in dict.fromkeys(nodes[n] for n in connection.sources):
-                for target in dict.fromkeys(nodes[n] for n in connection.targets):
+        for sources, targets, kind, load in flows:
+            for source in dict.fromkeys(nodes[n] for n in sources):
+                for target in dict.fromkeys(nodes[n] for n in targets):
                     if source != target:
-                        loads[source, target, kind_of(connection)] += connection.load
+                        loads[source, target, kind] += load
         for (source, target, kind), load in loads.items():
             tooltip = f"{kind} of {with_prefix(load)} values an image"
             drawing.edge(source, target, kind, tooltip=tooltip, **_EDGES[kind])

@@ -11,10 +11,13 @@ from maptools.core.geometry import LogicalTile, MeshEdge, PhysicalTile
 from maptools.core.regions import Footprint, Rect
 from maptools.core.shapes import Size, output_size
 from maptools.core.tile_inputs import bridge_of
+from maptools.report.programs import list_programs
+from maptools.report.sheet import Sheet
 from maptools.report.ties import Ties, find_ties
 from maptools.v1.ctg_pb2 import CONNECTION_KIND_MERGE, Connection, ConnectionKind, CTGTile
 from maptools.v1.graph_pb2 import DeviceOperator
 from maptools.v1.mapping_pb2 import Mapping
+from maptools.v1.partition_pb2 import Program
 
 
 class Link(NamedTuple):
@@ -23,6 +26,7 @@ class Link(NamedTuple):
     edge: MeshEdge
     merges: bool
     connections: list[Connection]
+    program: int
 
     @property
     def load(self) -> int:
@@ -41,6 +45,8 @@ class Index:
         self.layers = list(mapping.device_graph.operators)
         self.tiles = list(mapping.ctg.tiles)
         self.connections = list(mapping.ctg.connections)
+        self.programs = list_programs(mapping)
+        self.bridges = list(mapping.ctg.bridges or mapping.device_graph.bridges)
         self.names = [LogicalTile.from_message(tile.id) for tile in self.tiles]
         placed = {
             LogicalTile.from_message(entry.logical): PhysicalTile.from_message(entry.physical)
@@ -50,28 +56,55 @@ class Index:
         self.tiles_of: dict[int, list[int]] = defaultdict(list)
         # By layer and first output channel, the roots of a cluster's copies.
         self.copies_of: dict[int, dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
+        # By bridge, the tiles that read or write it.
+        self.tiles_at: dict[int, list[int]] = defaultdict(list)
         self.footprints: list[Footprint] = []
         for number, (name, tile) in enumerate(zip(self.names, self.tiles, strict=True)):
             self.tiles_of[name.layer].append(number)
+            for bridge in {*bridges_read(tile), *bridges_written(tile)}:
+                self.tiles_at[bridge].append(number)
             # A root comes before the other tiles of its cluster.
             if not any(name[2:]):
                 footprint = Footprint.of_root(tile.config)
-                self.copies_of[name.layer][tile.config.xbar_ocfg.first].append(number)
+                # The pieces of a cut cluster are one copy, whose output the last one makes.
+                if not tile.HasField("sums_output"):
+                    self.copies_of[name.layer][tile.config.xbar_ocfg.first].append(number)
             self.footprints.append(footprint)
         self.routes = {route.connection: route for route in mapping.routing.routes}
         self.trees = {
             number: [MeshEdge.from_message(edge) for edge in route.edges]
             for number, route in sorted(self.routes.items())
         }
-        users: dict[tuple[bool, MeshEdge], list[Connection]] = defaultdict(list)
+        users: dict[tuple[bool, int, MeshEdge], list[Connection]] = defaultdict(list)
         for number, edges in self.trees.items():
             connection = self.connections[number]
+            merges, program = connection.kind == CONNECTION_KIND_MERGE, self.program_of(connection)
             for edge in edges:
-                users[connection.kind == CONNECTION_KIND_MERGE, edge].append(connection)
+                users[merges, program, edge].append(connection)
         # The links of the packet mesh come first.
-        self.links = [Link(edge, merges, on) for (merges, edge), on in sorted(users.items())]
-        self.link_numbers = {(link.merges, link.edge): n for n, link in enumerate(self.links)}
-        self.tile_numbers = {at: number for number, at in enumerate(self.positions)}
+        self.links = [
+            Link(edge, merges, on, program) for (merges, program, edge), on in sorted(users.items())
+        ]
+        self.link_numbers = {
+            (link.program, link.merges, link.edge): n for n, link in enumerate(self.links)
+        }
+        self.tile_numbers = {(self.tiles[n].program, at): n for n, at in enumerate(self.positions)}
+
+    @cached_property
+    def sheet(self) -> Sheet:
+        return Sheet(self.mapping.layout.mesh, self.mapping.ctg.programs or [Program()])
+
+    @cached_property
+    def spots(self) -> list[PhysicalTile]:
+        """Where each tile is drawn."""
+        return [self.sheet.spot(program, at) for program, at in self.tile_numbers]
+
+    def program_of(self, connection: Connection) -> int:
+        return self.tiles[connection.sources[0]].program
+
+    def where(self, program: int) -> str:
+        """What follows a position, if that alone does not name a place."""
+        return f" in program {program}" if len(self.programs) > 1 else ""
 
     @cached_property
     def ties(self) -> Ties | None:
@@ -102,11 +135,13 @@ class Index:
 
 def bridges_read(tile: CTGTile) -> list[int]:
     bridges = map(bridge_of, (*tile.cast_inputs, tile.gather_input))
-    return [bridge for bridge in bridges if bridge is not None]
+    sums = [tile.sums_input] if tile.HasField("sums_input") else []
+    return [bridge for bridge in bridges if bridge is not None] + sums
 
 
 def bridges_written(tile: CTGTile) -> list[int]:
-    return [tap.bridge for tap in tile.bridge_taps]
+    sums = [tile.sums_output] if tile.HasField("sums_output") else []
+    return [tap.bridge for tap in tile.bridge_taps] + sums
 
 
 def size_text(size: Size) -> str:

@@ -4,7 +4,7 @@ from markupsafe import Markup
 
 from maptools.report import floor_plan
 from maptools.report.index import Index
-from maptools.report.overview import overview
+from maptools.report.overview import on_meshes, overview
 from maptools.report.templates import template
 from maptools.v1.mapping_pb2 import Mapping
 
@@ -18,7 +18,7 @@ def render(mapping: Mapping, warnings: list[str]) -> str:
     rows, svg, note = overview(mapping), "", ""
     if mapping.HasField("deployment") and not mapping.HasField("ctg"):
         tiles, mesh = len(mapping.deployment.tiles), mapping.deployment.mesh
-        rows.insert(0, ("tiles", f"{tiles}, on a {mesh.width}x{mesh.height} mesh"))
+        rows.insert(0, ("tiles", f"{tiles}, {on_meshes(mapping, mesh.width, mesh.height)}"))
         note = "This artifact was stripped for a runtime, so it has no floor plan."
     elif mapping.layout.placements:
         if len(mapping.layout.placements) <= _MOST_TILES:

@@ -6,18 +6,24 @@ from maptools.core.enums import enum_word
 from maptools.core.shapes import images_per_frame, pixels
 from maptools.core.stage_table import STAGES, stages_done
 from maptools.report.array import describe_array
+from maptools.report.cuts import bridge_load
+from maptools.report.limit import find_limit
+from maptools.report.programs import arrangement, batch, list_programs
 from maptools.report.signal import signal_rows
 from maptools.report.ties import find_ties
 from maptools.support.units import counted, plain, with_prefix
+from maptools.v1.graph_pb2 import BRIDGE_DIRECTION_TO_HOST
 from maptools.v1.mapping_pb2 import Mapping
 from maptools.v1.quant_pb2 import CALIBRATION_SOURCE_RANDOM, CalibrationMethod
 
 _MOST_HOST_TYPES = 6
 _MOST_LAYERS = 2
+_MOST_PROGRAMS = 8
 
 
 def overview(mapping: Mapping) -> list[tuple[str, str]]:
-    rows = [*_fit(mapping), *_traffic(mapping), *_split(mapping), *_analysis(mapping)]
+    parts = _system, _device, _programs, _fit, _traffic, _split, _cuts, _costs
+    rows = [row for part in parts for row in part(mapping)]
     if mapping.HasField("quantization"):
         used = mapping.quantization
         data = (
@@ -41,13 +47,62 @@ def _percent(share: float) -> str:
     return "over 99.9%" if 0.999 < share < 1 else f"{share:.1%}"
 
 
+def on_meshes(mapping: Mapping, width: int, height: int) -> str:
+    each = " for each program" if len(list_programs(mapping)) > 1 else ""
+    return f"on a {width}x{height} mesh{each}"
+
+
+def _speed(mapping: Mapping, rate: float, latency: float, frames: int = 0) -> str:
+    text = f"{plain(rate)} frames/s, latency {with_prefix(latency, 's')}"
+    return text + (f" for a batch of {frames:,}" if frames > 1 else "") + _images(mapping)
+
+
+def _images(mapping: Mapping) -> str:
+    images = images_per_frame(mapping)
+    return f", with {images:,} images a frame" if images > 1 else ""
+
+
+def _system(mapping: Mapping) -> list[tuple[str, str]]:
+    analysis, system = mapping.analysis, mapping.analysis.system
+    if limit := find_limit(mapping):
+        speed = _speed(mapping, system.frames_per_second, system.latency_seconds, batch(mapping))
+        return [("system", speed), ("limited by", "".join(limit))]
+    if analysis.HasField("system") and mapping.summary.tiles and not analysis.simulated:
+        return [("system", "not timed, as the device's rate was not simulated")]
+    return []
+
+
+def _device(mapping: Mapping) -> list[tuple[str, str]]:
+    summary, analysis = mapping.summary, mapping.analysis
+    if not mapping.HasField("analysis") or not summary.tiles:
+        return []
+    speed = _speed(mapping, summary.frames_per_second, summary.latency_seconds)
+    if not analysis.simulated:
+        speed = f"at most {plain(analysis.bound_frames_per_second)} frames/s{_images(mapping)}"
+    return [("device only", speed), ("bottleneck", _bottleneck(mapping))]
+
+
+def _programs(mapping: Mapping) -> list[tuple[str, str]]:
+    tiles = [program.tiles for program in list_programs(mapping)]
+    if len(tiles) == 1:
+        return []
+    text = f"{len(tiles):,}, {arrangement(mapping)}"
+    if min(tiles) == max(tiles):
+        text += f"; {counted(tiles[0], 'tile')} each" if tiles[0] else ""
+    elif len(tiles) <= _MOST_PROGRAMS:
+        text += f"; {' + '.join(map(str, tiles))} tiles"
+    else:
+        text += f"; {min(tiles):,} to {max(tiles):,} tiles each"
+    return [("programs", text)]
+
+
 def _fit(mapping: Mapping) -> list[tuple[str, str]]:
     if not mapping.HasField("ctg"):
         return []
     summary, crossbar = mapping.summary, mapping.chip.crossbar
     tiles = f"{summary.tiles} of {crossbar.rows}x{crossbar.cols}"
     if mapping.HasField("layout"):
-        tiles += f", on a {summary.mesh_width}x{summary.mesh_height} mesh"
+        tiles += f", {on_meshes(mapping, summary.mesh_width, summary.mesh_height)}"
     rows = [("tiles", tiles), *zip(("array", ""), _array(mapping), strict=False)]
     rows.append(("utilization", f"{_percent(summary.utilization)} of their cells"))
     if summary.reads_per_frame:
@@ -93,6 +148,7 @@ def _split(mapping: Mapping) -> list[tuple[str, str]]:
     named = [f"{count} {op_type}" for op_type, count in types[:_MOST_HOST_TYPES]]
     if others := sum(count for _, count in types[_MOST_HOST_TYPES:]):
         named.append(f"{others} others")
+    besides = ", besides the cuts between phases" if summary.phases > 1 else ""
     bridges = counted(summary.bridges, "bridge")
     segments = counted(summary.device_segments, "segment")
     share = f"{_percent(summary.device_conv_share)} of Conv work"
@@ -101,33 +157,40 @@ def _split(mapping: Mapping) -> list[tuple[str, str]]:
     return [
         ("on the device", f"{share}, in {segments}"),
         ("on the host", ", ".join(named) or "nothing"),
-        ("host bus", f"{bridges}, {with_prefix(summary.bridge_load)} values an image"),
+        ("host bus", f"{bridges}, {with_prefix(summary.bridge_load)} values an image{besides}"),
     ]
 
 
-def _analysis(mapping: Mapping) -> list[tuple[str, str]]:
-    if not mapping.HasField("analysis") or not mapping.summary.tiles:
+def _cuts(mapping: Mapping) -> list[tuple[str, str]]:
+    cuts = [b for b in mapping.ctg.bridges if b.cut and b.direction == BRIDGE_DIRECTION_TO_HOST]
+    load = with_prefix(sum(map(bridge_load, cuts)))
+    return [("cuts", f"{len(cuts):,} between programs, {load} values an image")] if cuts else []
+
+
+def _costs(mapping: Mapping) -> list[tuple[str, str]]:
+    summary, analysis, system = mapping.summary, mapping.analysis, mapping.analysis.system
+    if not mapping.HasField("analysis") or not summary.tiles:
         return []
-    summary = mapping.summary
-    scope = " (host work left out)" if summary.host_operators else ""
-    latency = with_prefix(summary.latency_seconds, "s")
     energy = with_prefix(summary.energy_joules_per_frame, "J")
-    analysis = mapping.analysis
-    speed = f"{plain(summary.frames_per_second)} frames/s, latency {latency}"
-    if not analysis.simulated:
-        speed = f"at most {plain(analysis.bound_frames_per_second)} frames/s"
-    if (images := images_per_frame(mapping)) > 1:
-        speed += f", with {images:,} images a frame"
-    rows = [
-        ("speed", speed + scope),
-        ("bottleneck", _bottleneck(mapping)),
-        ("cost", f"about {energy} a frame and {plain(summary.area_mm2)} mm2{scope}"),
-    ]
+    rows = [("cost", f"about {energy} a frame and {plain(summary.area_mm2)} mm2 (device only)")]
+    if analysis.HasField("system") and summary.chips > 1:
+        rows.append(
+            ("chip links", f"about {with_prefix(system.chip_link_joules, 'J')} more a frame")
+        )
+    if len(system.phases) > 1:
+        wear = f"{plain(system.writes_per_cell_and_frame)} writes a frame of the most used cell"
+        memory = with_prefix(system.batch_memory_bytes, "B")
+        rows += [
+            ("writing", f"about {with_prefix(system.writing_joules, 'J')} more a frame; {wear}"),
+            ("batch memory", f"{memory} on the host between phases"),
+        ]
     if summary.tops_per_watt:
         tops = f"{plain(summary.tops)} TOPS, " if analysis.simulated else ""
-        rows.append(("throughput", f"{tops}about {plain(summary.tops_per_watt)} TOPS/W"))
+        efficiency = f"about {plain(summary.tops_per_watt)} TOPS/W"
+        rows.append(("throughput", f"{tops}{efficiency} (device only)"))
     if analysis.simulated:
-        rows.append(("buffers", f"{with_prefix(summary.buffer_values)} values"))
+        over = ", over all programs" if analysis.programs else ""
+        rows.append(("buffers", f"{with_prefix(summary.buffer_values)} values{over}"))
     return rows
 
 

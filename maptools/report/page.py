@@ -14,13 +14,17 @@ from maptools.core.stage_table import has_stage
 from maptools.report import floor_plan, graphs, tables
 from maptools.report.array import describe_array
 from maptools.report.copies import divisions
+from maptools.report.cuts import crossings
 from maptools.report.details import details
 from maptools.report.export import DRAWINGS
 from maptools.report.index import Index, root_of
+from maptools.report.limit import find_limit
 from maptools.report.places import place_of
+from maptools.report.programs import arrangement, batch
 from maptools.report.rate_curve import Planner, rate_curve
 from maptools.report.signal import signal_chart
 from maptools.report.templates import ASSETS, template
+from maptools.report.timeline import timeline
 from maptools.v1.analysis_pb2 import Breakdown
 from maptools.v1.noc_pb2 import DLEMethod, DREMethod
 from maptools.v1.options_pb2 import Stage
@@ -51,6 +55,12 @@ def render(index: Index, title: str, planner: Planner | None) -> str:
         place_of=partial(place_of, index),
         roots=[root_of(connection) for connection in index.connections],
         images=images_per_frame(mapping),
+        limit=find_limit(mapping),
+        timeline=timeline(mapping),
+        programs=index.programs,
+        arrangement=arrangement(mapping),
+        batch=batch(mapping),
+        crossings=list(crossings(index)),
         methods=[
             f"{verb} by {'another tool' if stage in supplied else method}"
             for stage, (verb, method) in methods.items()

@@ -22,8 +22,8 @@ def place_of(index: Index, part: ResourceUse) -> Place | None:
         return Place("bridge", part.bridge)
     if kind in ("link", "merge_link"):
         edge = MeshEdge.from_message(getattr(part, kind))
-        kind, number = "link", index.link_numbers.get((kind == "merge_link", edge))
+        kind, number = "link", index.link_numbers.get((part.program, kind == "merge_link", edge))
     else:
         at = PhysicalTile.from_message(getattr(part, kind))
-        kind, number = "tile", index.tile_numbers.get(at)
+        kind, number = "tile", index.tile_numbers.get((part.program, at))
     return None if number is None else Place(kind, number)

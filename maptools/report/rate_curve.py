@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from maptools.core.geometry import square_side
+from maptools.core.programs import is_partitioned
 from maptools.v1.mapping_pb2 import Mapping
 
 _FACTORS = (2, 4, 8)
@@ -24,6 +25,8 @@ class Planning(Protocol):
 
     def ceiling(self) -> str: ...
 
+    def programs(self, frames_per_second: float) -> int: ...
+
 
 Planner = Callable[[Mapping], Planning]
 
@@ -40,6 +43,10 @@ def rate_curve(mapping: Mapping, planning: Planning) -> dict[str, Any]:
     here = Step(
         mapping.summary.tiles, analysis.frames_per_second or analysis.bound_frames_per_second
     )
+    # The curve is that of tiles that all work at once, so a mapping in phases is no point near it.
+    in_phases = mapping.summary.phases > 1
+    if in_phases:
+        here = here._replace(rate=0)
     multiples = {
         factor: step
         for factor in _FACTORS
@@ -55,6 +62,12 @@ def rate_curve(mapping: Mapping, planning: Planning) -> dict[str, Any]:
         "here": here,
         "multiples": multiples,
         "sides": {factor: square_side(step.tiles + dead) for factor, step in multiples.items()},
+        # A mapping for chips of a fixed size grows by more of them.
+        "chips": {step: planning.programs(step.rate) for step in (steps[0], *multiples.values())}
+        if is_partitioned(mapping.provenance.options)
+        else None,
+        "in_phases": in_phases,
+        "first": steps[0],
         "last": steps[-1],
         "ceiling": planning.ceiling(),
         "size": _SIZE,

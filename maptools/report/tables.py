@@ -58,7 +58,10 @@ def layers(index: Index) -> list[Row]:
         if mapping.HasField("routing"):
             row["hop_load"] = hop_loads[layer.id]
         row |= _figures(analyses[layer.id]) if layer.id in analyses else {}
-        rows.append(row | (_replication(index, layer.id) if tiles else {}))
+        if tiles:
+            row |= _replication(index, layer.id)
+            row["programs"] = " ".join(dict.fromkeys(str(index.tiles[n].program) for n in tiles))
+        rows.append(row)
     return rows
 
 
@@ -76,7 +79,10 @@ def tiles(index: Index) -> list[Row]:
                 row[f"{kind}_buffer"] = getattr(buffers, kind)
         footprint = index.footprints[number]
         row |= _rectangle("region", footprint.region)
-        rows.append(row | {"pack": size_text(footprint.pack), "reads_per_frame": footprint.reads})
+        row |= {"pack": size_text(footprint.pack), "reads_per_frame": footprint.reads}
+        program = index.programs[tile.program]
+        row |= {"program": program.number, "chip": program.chip, "phase": program.phase}
+        rows.append(row | {"segment": tile.segment})
     return rows
 
 
@@ -97,7 +103,8 @@ def connections(index: Index) -> list[Row]:
             row["links"] = len(route.edges)
             row["hop_load"] = None if merges else connection.load * len(route.edges)
             row["virtual_channel"] = None if merges else route.virtual_channel
-        rows.append(row | _rectangle("pixels", None if merges else index.carried(connection)))
+        row |= _rectangle("pixels", None if merges else index.carried(connection))
+        rows.append(row | {"program": index.program_of(connection)})
     return rows
 
 
@@ -109,6 +116,7 @@ def links(index: Index) -> list[Row]:
             **{f"to_{axis}": value for axis, value in link.edge.target._asdict().items()},
             "load": link.load,
             "connections": " ".join(str(connection.id) for connection in link.connections),
+            "program": link.program,
         }
         for link in index.links
     ]
@@ -133,6 +141,6 @@ LEAST_COLUMNS = {
     "layers": ("layer", "name", "steps", "input", "output_channels", "segment"),
     "tiles": ("layer", "cluster", "block", "index", "name"),
     "connections": ("connection", "kind", "root", "name", "other_tiles", "load"),
-    "links": ("kind", "from_x", "from_y", "to_x", "to_y", "load", "connections"),
+    "links": ("kind", "from_x", "from_y", "to_x", "to_y", "load", "connections", "program"),
     "host-operators": ("segment", "name", "op_type", "reason"),
 }

@@ -70,6 +70,6 @@ def find_ties(mapping: Mapping) -> Ties:
     )
 
 
-def _place(part: ResourceUse) -> tuple[str, object]:
+def _place(part: ResourceUse) -> tuple[int, str, object]:
     kind = kind_of_part(part)
-    return kind, kind and getattr(part, kind)
+    return part.program, kind, kind and getattr(part, kind)

@@ -12,8 +12,8 @@ function makeGraphs() {
     one("#caption").textContent = tab.dataset.caption;
     const graph = document.getElementById(tab.dataset.graph).content.cloneNode(true);
     for (const node of plan ? all(".node", graph) : []) {
-      const [, kind, number] = node.id.match(/^(tile|layer|bridge)(\d+)$/) ?? [];
-      if (kind) node.dataset[kind] = number;
+      const [, kind, number] = node.id.match(/^(tile|layer|bridge)([\d_]+)$/) ?? [];
+      if (kind) node.dataset[kind] = number.replaceAll("_", " ");
     }
     viewport.replaceChildren(graph);
     if (!one("svg", viewport)) return;

@@ -1,6 +1,13 @@
 // The floor plan: its axes, its colours, its keys, and marking a selection on it.
 
 const plan = one("#plan");
+// All programs lie on one grid, and `at` is a cell of that. People see a position and its program.
+const hasPrograms = data.programs.length > 1;
+const programAt = (at) =>
+  data.programs.findIndex(({ origin }) => at.every((n, axis) => n >= origin[axis] && n < origin[axis] + data.mesh[axis]));
+const positionOf = (at) => pair(at.map((n, axis) => n - data.programs[programAt(at)].origin[axis]));
+const inProgram = (at) => (hasPrograms ? ` in program ${programAt(at)}` : "");
+
 const tileShapes = all("#tiles > g");
 const tileAt = new Map(data.tiles.map((tile, number) => [pair(tile.at), number]));
 const links = data.links.map(([from, to, load, loadText, connections], number) => {
@@ -11,7 +18,7 @@ for (const connection of data.connections) connection.links = [];
 for (const link of links) for (const user of link.connections) data.connections[user].links.push(link);
 
 const shapesByPlace = new Map();
-for (const kind of ["tile", "link", "site", "dead-link", "bridge"]) {
+for (const kind of ["tile", "link", "site", "dead-link", "bridge", "program"]) {
   for (const shape of all(`#plan svg [data-${kind}]`)) {
     const value = shape.getAttribute(`data-${kind}`);
     // One triangle stands for all of a tile's bridges.
@@ -36,13 +43,20 @@ function pinAxes() {
     const start = Math.max(corner[across], -band);
     one(`${axis} rect`).setAttribute(across, start);
     one(`${axis} rect`).setAttribute(size, band);
-    all(`${axis} text`).forEach((text, number) => {
+    all(`${axis} text`).forEach((text) => {
       text.setAttribute(across, start + band / 2);
-      text.style.display = number % every ? "none" : "";
+      text.style.display = text.textContent % every ? "none" : "";
     });
   }
 }
-const planView = plan && makeZoomable(plan, pinAxes);
+const planView = plan && makeZoomable(plan, pinAxes, () => hasPrograms && (one("#shown-program").value = ""));
+
+// An empty text stands for all programs.
+function showProgram(value) {
+  one("#shown-program").value = value;
+  if (value) planView.closeIn(shapesOf("program", value));
+  else planView.zoom(0);
+}
 
 let colouring = "layer";
 function followControls() {
@@ -60,6 +74,13 @@ function followControls() {
   });
 }
 
+function pathOf(pieces, kind) {
+  const path = document.createElementNS(one("#tree").namespaceURI, "path");
+  path.setAttribute("d", pieces.join(""));
+  path.setAttribute("class", kind);
+  return path;
+}
+
 function treePath({ kind, links: steps }) {
   const lane = { cast: 8, gather: 14, merge: 0 }[kind];
   const arrows = steps.map(({ from: [x, y], to: [toX, toY] }) => {
@@ -70,22 +91,34 @@ function treePath({ kind, links: steps }) {
     const tip = data.pitch - 17;
     return `M${point(17, 0)}L${point(tip, 0)}M${point(tip - 7, 5)}L${point(tip, 0)}L${point(tip - 7, -5)}`;
   });
-  const path = document.createElementNS(one("#tree").namespaceURI, "path");
-  path.setAttribute("d", arrows.join(""));
-  path.setAttribute("class", kind);
-  return path;
+  return pathOf(arrows, kind);
 }
 
-// A frame around a shape, in the plan's own units. A tile's frame leaves its triangles out.
-function framePath(shape) {
+// Lines from the triangles that a cut leaves by to those that it enters by.
+function cutPath({ ends }) {
+  const [starts, stops] = ends.map((bridge) => shapesOf("bridge", bridge).map((shape) => {
+    const { x, y, width, height } = boxOnPlan(shape);
+    return `${x + width / 2} ${y + height / 2}`;
+  }));
+  // All starts meet at the first stop, so that the lines are a sum and not a product.
+  return pathOf([...starts, ...stops.slice(1)].map((point) => `M${point}L${stops[0]}`), "cut");
+}
+
+// A shape's rectangle, in the plan's own units. That of a tile leaves its triangles out.
+function boxOnPlan(shape) {
   const body = one("rect", shape) ?? shape;
   const { x, y, width, height } = body.getBBox();
   const { e = 0, f = 0 } = body.parentNode.transform.baseVal.consolidate()?.matrix ?? {};
-  return `M${x + e - 3} ${y + f - 3}h${width + 6}v${height + 6}h${-width - 6}z`;
+  return { x: x + e, y: y + f, width, height };
+}
+
+function framePath(shape) {
+  const { x, y, width, height } = boxOnPlan(shape);
+  return `M${x - 3} ${y - 3}h${width + 6}v${height + 6}h${-width - 6}z`;
 }
 
 // Frame the chosen shapes, draw the trees of some connections, and dim all other tiles and links.
-function mark({ chosen = [], connections = [], withTrees = false }) {
+function mark({ chosen = [], connections = [], cuts = [], withTrees = false, program }) {
   const trees = connections.map((number) => data.connections[number]);
   const ends = trees.flatMap((tree) => [...tree.sources, ...tree.targets]).map((n) => tileShapes[n]);
   const lit = new Set([...chosen.map((shape) => shape.closest("[data-tile]")), ...ends]);
@@ -93,9 +126,10 @@ function mark({ chosen = [], connections = [], withTrees = false }) {
   for (const shape of all(".chosen", plan)) shape.classList.remove("chosen");
   for (const shape of chosen) shape.classList.add("chosen");
   for (const shape of tileShapes) shape.classList.toggle("lit", lit.has(shape));
-  plan.classList.toggle("focused", chosen.length > 0);
-  one("#tree").replaceChildren(...trees.filter((tree) => tree.links.length).map(treePath));
-  planView.reveal(withTrees ? [...ends, ...one("#tree").children] : chosen);
+  plan.classList.toggle("focused", chosen.length > 0 && program === undefined);
+  one("#tree").replaceChildren(...trees.filter((tree) => tree.links.length).map(treePath), ...cuts.map(cutPath));
+  if (program !== undefined) showProgram(`${program}`);
+  else planView.reveal(withTrees ? [...ends, ...one("#tree").children] : chosen);
 }
 
 // The arrow keys go from site to site. With Shift, they go through the links that leave one.

@@ -6,6 +6,7 @@ if (plan) {
   makePlanKeys();
   makeSelectable();
   one(".controls", plan).addEventListener("change", followControls);
+  one("#shown-program")?.addEventListener("change", ({ target }) => showProgram(target.value));
   // On Back and on a reload, the browser restores the controls without a change event.
   addEventListener("pageshow", () => setTimeout(followControls));
 }

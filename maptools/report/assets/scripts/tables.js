@@ -2,7 +2,7 @@
 
 // Laying out ten thousand rows would stall the page.
 const FIRST_ROWS = 500;
-const SELECTING_ROW = "tr:is([data-layer], [data-connection], [data-link])";
+const SELECTING_ROW = "tr:is([data-layer], [data-connection], [data-link], [data-program], [data-bridge])";
 
 // A row is an element, or a function that makes one once it is needed.
 function makeTable(table, rows = [...table.tBodies[0].rows]) {

@@ -4,9 +4,11 @@ const LONGEST_LINE = 160;
 const part = (title, items, make) => (items?.length ? [element("h4", title), make(items)] : []);
 const siteLink = (at) => {
   const [kind, ...numbers] = placeAt(at);
-  return linkTo(kind, numbers, pair(at));
+  return linkTo(kind, numbers, positionOf(at));
 };
 const layerLink = (number) => linkTo("layer", number, data.layers[number]);
+const programLink = (number) => linkTo("program", number, `program ${number}`);
+const arrow = (from, to) => `${positionOf(from)} → ${positionOf(to)}`;
 const kindMark = (kind) => element("i", [], { class: `tree ${kind}` });
 const tilesWhere = (test) => [...data.tiles.keys()].filter((number) => test(data.tiles[number]));
 const tileShapesOf = (numbers) => numbers.map((number) => tileShapes[number]);
@@ -24,7 +26,7 @@ function factTable(lines) {
 
 const tileTable = (numbers) => tableOf(numbers, (number) => {
   const { id, at } = data.tiles[number];
-  return [linkTo("tile", number, pair(id)), pair(at), data.layers[id[0]]];
+  return [linkTo("tile", number, pair(id)), positionOf(at) + inProgram(at), data.layers[id[0]]];
 });
 
 // Before the route stage, a connection has no links and no channel.
@@ -35,10 +37,14 @@ const connectionTable = (numbers) => tableOf(numbers, (number) => {
 }, ["Connection", "Load", "Links", "Channel"]);
 
 const linkTable = (listed) => tableOf(listed, ({ number, kind, from, to, loadText }) =>
-  [linkTo("link", number, `${kind} ${pair(from)} → ${pair(to)}`), loadText], ["Link", "Total load"]);
+  [linkTo("link", number, `${kind} ${arrow(from, to)}`), loadText], ["Link", "Total load"]);
 
 const bridgeTable = (numbers) => tableOf(numbers, (number) =>
   [linkTo("bridge", number, `bridge ${number}`), data.bridges[number].way, data.bridges[number].tensor]);
+
+const cutTable = (cuts) => tableOf(cuts, ({ ends, programs, what, way }) =>
+  [[linkTo("bridge", ends[1], what), `, over ${way}`], ...programs.map(programLink)], ["Cut", "From", "To"]);
+const cutsAt = (bridges = []) => data.cuts.filter(({ ends }) => ends.some((end) => bridges.includes(end)));
 
 const routerParts = (at) => [
   ...part("Links", linksAt(at), linkTable),
@@ -62,17 +68,30 @@ function regionPicture(root, region) {
 const views = {
   tile(number) {
     const { id, at, facts, config, connections, bridges, picture, region } = data.tiles[number];
+    const cuts = cutsAt(bridges);
     const lines = (numbers) => factTable(numbers.map((line) => data.lines[line]));
     const content = [
       element("p", element("code", layerLink(id[0]))),
+      ...(hasPrograms ? [element("p", programLink(programAt(at)))] : []),
       ...(region ? [regionPicture(picture, region)] : []),
       lines(facts),
       ...part("Bridges", bridges, bridgeTable),
+      ...part("Cuts", cuts, cutTable),
       ...part("Connections", connections, connectionTable),
       ...routerParts(at),
       ...part("Config", config, lines),
     ];
-    return { title: `Tile ${pair(id)} at ${pair(at)}`, chosen: [tileShapes[number]], connections, content };
+    const title = `Tile ${pair(id)} at ${positionOf(at)}${inProgram(at)}`;
+    return { title, chosen: [tileShapes[number]], connections, cuts, content };
+  },
+
+  program(number) {
+    const content = [
+      factTable(data.programs[number].facts),
+      ...part("Cuts", data.cuts.filter(({ programs }) => programs.includes(number)), cutTable),
+      ...part("Tiles", tilesWhere((tile) => programAt(tile.at) === number), tileTable),
+    ];
+    return { title: `Program ${number}`, chosen: shapesOf("program", number), program: number, content };
   },
 
   connection(number) {
@@ -82,7 +101,7 @@ const views = {
     facts.push(channel === null ? ["route", "not routed"] : ["links", steps.length]);
     if (channel !== null && kind !== "merge") facts.push(["virtual channel", channel]);
     return {
-      title: `Connection ${number}: ${kind}`,
+      title: `Connection ${number}: ${kind}${inProgram(data.tiles[sources[0]].at)}`,
       chosen: tileShapesOf(kind === "merge" ? targets : sources),
       connections: [number],
       withTrees: true,
@@ -95,7 +114,7 @@ const views = {
     const { kind, from, to, loadText, connections } = links[number];
     const facts = [["from", siteLink(from)], ["to", siteLink(to)], ["load", `${loadText} values an image`]];
     return {
-      title: `${kind === "link" ? "Link" : "Merge link"} ${pair(from)} → ${pair(to)}`,
+      title: `${kind === "link" ? "Link" : "Merge link"} ${arrow(from, to)}${inProgram(from)}`,
       chosen: shapesOf("link", number),
       connections,
       content: [factTable(facts), ...part("Connections", connections, connectionTable)],
@@ -117,13 +136,13 @@ const views = {
 
   // A position that holds none of the mapping's tiles.
   site(...at) {
-    const isDead = data.deadTiles.some((dead) => pair(dead) === pair(at));
+    const isDead = data.deadTiles.some((dead) => pair(dead) === positionOf(at));
     const connections = [...new Set(linksAt(at).flatMap((link) => link.connections))];
     const says = isDead
       ? "This tile cannot compute or merge, but its router can forward packets."
       : "No tile is placed here. The router forwards packets.";
     return {
-      title: `${isDead ? "Dead tile" : "Router"} at ${pair(at)}`,
+      title: `${isDead ? "Dead tile" : "Router"} at ${positionOf(at)}${inProgram(at)}`,
       chosen: shapesOf("site", ...at),
       connections,
       content: [element("p", says), ...part("Connections that pass", connections, connectionTable), ...routerParts(at)],
@@ -133,7 +152,7 @@ const views = {
   "dead-link"(number) {
     const [a, b] = data.deadLinks[number];
     return {
-      title: `Dead link between ${pair(a)} and ${pair(b)}`,
+      title: `Dead link between ${positionOf(a)} and ${positionOf(b)}${inProgram(a)}`,
       chosen: shapesOf("dead-link", number),
       content: [element("p", "This link carries nothing in either direction, on both meshes.")],
     };
@@ -146,10 +165,13 @@ const views = {
       return [element("h4", `Bridge ${number}, ${way}`), factTable([["tensor", tensor], ...facts]),
         ...part("Tiles", tiles, tileTable)];
     };
+    const cuts = cutsAt(numbers);
+    const withEnds = [...new Set([...numbers, ...cuts.flatMap(({ ends }) => ends)])];
     return {
       title: `${numbers.length > 1 ? "Bridges" : "Bridge"} ${numbers.join(", ")}`,
-      chosen: numbers.flatMap((number) => shapesOf("bridge", number)),
-      content: numbers.flatMap(about),
+      chosen: withEnds.flatMap((number) => shapesOf("bridge", number)),
+      cuts,
+      content: [...(cuts.length ? [cutTable(cuts)] : []), ...withEnds.flatMap(about)],
     };
   },
 
@@ -168,6 +190,7 @@ const views = {
 // The rows of the page's table of links, with the heaviest first.
 const linkRows = () => links.toSorted((a, b) => b.load - a.load).map((link) => () => element("tr", [
   element("td", link.kind),
+  ...(hasPrograms ? [element("td", programLink(programAt(link.from)))] : []),
   element("td", siteLink(link.from)),
   element("td", siteLink(link.to)),
   element("td", link.loadText, { class: "number", "data-value": link.load }),

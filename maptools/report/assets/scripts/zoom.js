@@ -6,7 +6,7 @@ const FIT_SCALE = 2;
 const PADDING = 28;
 const LEAST_DRAG = 5;
 
-function makeZoomable(section, onMove = () => {}) {
+function makeZoomable(section, onMove = () => {}, onFit = () => {}) {
   const viewport = one(".viewport", section);
   let [scale, isFitted] = [1, false];
 
@@ -37,6 +37,7 @@ function makeZoomable(section, onMove = () => {}) {
     if (!one("svg", viewport)) return;
     setScale(factor ? scale * factor : Math.min(...whole(), FIT_SCALE), x, y);
     isFitted = !factor;
+    if (isFitted) onFit();
   }
 
   // Scroll some shapes into view, and zoom out if they need it.
@@ -50,6 +51,16 @@ function makeZoomable(section, onMove = () => {}) {
     viewport.scrollBy(
       shift(box.left - frame.left, box.width, viewport.clientWidth),
       shift(box.top - frame.top, box.height, viewport.clientHeight),
+    );
+  }
+
+  // Fill the viewport with some shapes.
+  function closeIn(shapes) {
+    setScale(Math.min(scale * Math.min(...filling(boxAround(shapes))), FIT_SCALE));
+    const [box, frame] = [boxAround(shapes), viewport.getBoundingClientRect()];
+    viewport.scrollBy(
+      box.left + box.width / 2 - frame.left - viewport.clientWidth / 2,
+      box.top + box.height / 2 - frame.top - viewport.clientHeight / 2,
     );
   }
 
@@ -72,7 +83,7 @@ function makeZoomable(section, onMove = () => {}) {
   });
   viewport.addEventListener("scroll", onMove);
   addEventListener("resize", () => (isFitted ? zoom(0) : onMove()));
-  return { zoom, setScale, whole, reveal };
+  return { zoom, setScale, whole, reveal, closeIn };
 }
 
 // A drag ends in a click too, which must not select anything.
