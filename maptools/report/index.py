@@ -92,7 +92,8 @@ class Index:
 
     @cached_property
     def sheet(self) -> Sheet:
-        return Sheet(self.mapping.layout.mesh, self.mapping.ctg.programs or [Program()])
+        programs = [Program(chip=own.chip, phase=own.phase) for own in self.programs]
+        return Sheet(self.mapping.layout.mesh, programs)
 
     @cached_property
     def spots(self) -> list[PhysicalTile]:
