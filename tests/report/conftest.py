@@ -7,7 +7,7 @@ import maptools
 from maptools.v1.replication_pb2 import Replication
 from tests.onnx_models import Model
 from tests.replicated import compile_with_plan
-from tests.report.mappings import detour, many_tiles
+from tests.report.mappings import chain, cut_cluster, detour, many_tiles
 from tests.report.pages import OFFLINE, chromium, opened
 
 
@@ -71,6 +71,24 @@ def quantized(hostile):
 @pytest.fixture(scope="session")
 def faulty():
     return detour()
+
+
+@pytest.fixture(scope="session")
+def phased():
+    """Four layers in two phases of two tiles, with a batch of 4."""
+    return chain(4, mesh="2x1", reprogram=True, batch=4)
+
+
+@pytest.fixture(scope="session")
+def two_chips():
+    """Four layers on two chips, which each have a dead tile and a dead link."""
+    chip = {"mesh": "3x1", "dead_tiles": [[2, 0]], "dead_links": [[[1, 0], [2, 0]]]}
+    return chain(4, chip=chip, chips=2)
+
+
+@pytest.fixture(scope="session")
+def pieces(hostile):
+    return cut_cluster(hostile, chips=2)
 
 
 @pytest.fixture(scope="module")

@@ -38,6 +38,14 @@ def detour():
     return chain(2, chip=chip, route="negotiated")
 
 
+def cut_cluster(name="conv", **options):
+    """One cluster of three tiles, on chips of two. A Pool halves its 8x8 pixels."""
+    model = Model()
+    x = model.op("Conv", model.input((1, 24, 8, 8)), model.random(4, 24, 1, 1), name=name)
+    x = model.op("MaxPool", x, kernel_shape=[2, 2], strides=[2, 2])
+    return compiled(model, x, xbar="8x8", mesh="2x1", **options)
+
+
 def many_tiles():
     """Over 500 links, a CTG that is far wider than a screen, and long reasons for host work."""
     model = Model()

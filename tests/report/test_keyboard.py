@@ -124,6 +124,34 @@ def test_arrows_reach_tiles_routers_links_and_dead_parts(keys, faulty):
         page.press(Keys.ESCAPE)
 
 
+def test_arrows_go_on_into_the_next_program(keys, two_chips):
+    page = keys(two_chips)
+    page.tab_to("#tiles > g")
+    for key, shift, title in [
+        (Keys.DOWN, False, "Tile (2, 0, 0, 0) at (0, 0) in program 1"),
+        (Keys.RIGHT, True, "Link (0, 0) → (1, 0) in program 1"),
+        (Keys.RIGHT, False, "Tile (3, 0, 0, 0) at (1, 0) in program 1"),
+        (Keys.RIGHT, True, "Dead link between (1, 0) and (2, 0) in program 1"),
+        (Keys.RIGHT, False, "Dead tile at (2, 0) in program 1"),
+        (Keys.UP, False, "Dead tile at (2, 0) in program 0"),
+    ]:
+        page.press(key, shift=shift)
+        page.press(Keys.ENTER)
+        assert page.title == title
+        page.press(Keys.ESCAPE)
+
+
+def test_programs_and_cuts_open_from_their_tables(keys, two_chips):
+    page = keys(two_chips)
+    page.tab_to("#programs tbody tr")
+    page.press(Keys.DOWN, Keys.ENTER)
+    assert page.title == "Program 1"
+    page.press(Keys.ESCAPE)
+    page.tab_to("#cuts tbody tr", most=2)
+    page.press(Keys.ENTER)
+    assert page.ask("$('#tree .cut').getTotalLength()") > 64
+
+
 def test_shift_and_an_arrow_reach_a_merge_link(keys, large):
     page = keys(large)
     page.tab_to("#tiles > g")
