@@ -17,7 +17,10 @@ from maptools.v1.deployment_pb2 import DeployedTile, Deployment
 
 
 class Crossbar:
-    """`reads` is the shape of its column sums, and `shape` that of the pixels which they hold."""
+    """`reads` is the shape of its column sums, and `shape` that of the pixels which they hold.
+
+    With `physical`, its rows are in the config's order even where no result depends on that.
+    """
 
     def __init__(
         self,
@@ -26,6 +29,7 @@ class Crossbar:
         streams: Sequence[Shape],
         deployment: Deployment,
         params: ModelParams,
+        physical: bool = False,
     ) -> None:
         self.tile, self.footprint = tile, footprint
         self.precision = deployment.precision
@@ -46,7 +50,8 @@ class Crossbar:
         self._weights = require_param(params, conv.weights, types, tile)
         shape = conv.output_channels, conv.input_channels // conv.groups, *sides(conv.kernel_size)
         require(self._weights.shape == shape, tile, "has weights of the wrong shape")
-        self.windows = Windows(tile, footprint, streams, max_rows, deployment.HasField("array"))
+        physical |= deployment.HasField("array")
+        self.windows = Windows(tile, footprint, streams, max_rows, physical)
         self.shape = Shape(streams[0].images, *footprint.summed.size, channels)
         self.reads = Shape(streams[0].images, *footprint.packs, columns)
         require_size(self.reads, tile, "its column sums")

@@ -1,8 +1,8 @@
 """The analog crossbar: each part of its inputs is read, converted, and added in its place."""
 
 import hashlib
-from collections.abc import Sequence
-from functools import cache, cached_property, partial
+from collections.abc import Iterator, Sequence
+from functools import cache, cached_property, partial, reduce
 from statistics import NormalDist
 
 import numpy as np
@@ -63,6 +63,17 @@ def _require_possible(chip: Chip, subject: str) -> None:
         raise damage(subject, f"is impossible: {error.message}") from error
 
 
+def adc_steps(tile: DeployedTile, slices: int, columns: int) -> Array:
+    """Return [slices, columns], whichever of its fields holds the tile's steps."""
+    by_slice = tile.adc_slice_steps or [tile.adc_step]
+    require(len(by_slice) == slices, tile, "lacks the ADC step of a slice")
+    counts = 0, slices * columns
+    require(len(tile.adc_column_steps) in counts, tile, "lacks the ADC step of a column")
+    steps = np.array(tile.adc_column_steps or by_slice, np.int64).reshape(slices, -1)
+    require(steps.all() and tile.adc_step_shift <= _MAX_SHIFT, tile, "has no ADC step")
+    return np.broadcast_to(steps, (slices, columns))
+
+
 def holds_plain_weights(crossbar: Crossbar, encoding: Encoding) -> bool:
     """Say if, with ideal cells, each ADC sees one whole column of the weights themselves."""
     layout = encoding.layout
@@ -102,12 +113,7 @@ class AnalogCrossbar(Crossbar):
             tile,
             "its cells",
         )
-        by_slice = tile.adc_slice_steps or [tile.adc_step]
-        require(len(by_slice) == layout.slices, tile, "lacks the ADC step of a slice")
-        counts = 0, layout.slices * columns
-        require(len(tile.adc_column_steps) in counts, tile, "lacks the ADC step of a column")
-        steps = np.array(tile.adc_column_steps or by_slice, np.int64).reshape(layout.slices, -1)
-        require(steps.all() and tile.adc_step_shift <= _MAX_SHIFT, tile, "has no ADC step")
+        steps = adc_steps(tile, layout.slices, columns)
         self._step_unit = 2.0**-tile.adc_step_shift
         # One for each conversion of a subarray: [converted arrays, slices, columns].
         self._steps = np.broadcast_to(steps, (layout.converted_arrays, layout.slices, columns))
@@ -153,19 +159,42 @@ class AnalogCrossbar(Crossbar):
             out[...] = totals.reshape(out.shape)
         return sums
 
+    @property
+    def drift_gain(self) -> float:
+        """The factor on what the ADCs give, which makes up for drift."""
+        return self._written[1]
+
+    def conversions(self, streams: Sequence[Array]) -> Iterator[Array]:
+        """Yield every code, also those that `converted_sums` can do without, some reads at a time.
+
+        They are [reads, parts, groups of rows, converted arrays, slices, columns].
+        """
+        parts = np.arange(self._encoding.layout.conversions, dtype=np.uint8)
+        windows = self.windows.slide(streams, np.int8)
+        readers = self._readers(streams) if self._errors.analog.read_noise else []
+        for pixels in self.windows.pieces(len(windows), len(parts) * len(self._groups)):
+            drives = self._encoding.drives(self.windows.im2col(windows, pixels), parts)
+            codes = np.stack(list(self._group_codes(drives, parts, readers[pixels[0]])), axis=1)
+            shape = len(parts), -1, len(self._groups), *self._steps.shape
+            yield codes.reshape(shape).swapaxes(0, 1).astype(np.int64)
+
     def _codes(self, drives: Array, parts: Array, readers: Sequence[np.random.Generator]) -> Array:
         """Return [parts * pixels, conversions]: the codes, added over the subarrays of a column."""
-        encoding, steps, total = self._encoding, self._steps.ravel() * self._step_unit, None
+        add = partial(np.add, dtype=np.float64)
+        return reduce(add, self._group_codes(drives, parts, readers))
+
+    def _group_codes(
+        self, drives: Array, parts: Array, readers: Sequence[np.random.Generator]
+    ) -> Iterator[Array]:
+        """Yield [parts * pixels, conversions] for each group of rows."""
+        encoding, steps = self._encoding, self._steps.ravel() * self._step_unit
         normals = self._read_normals(len(drives) // len(parts), parts, readers) if readers else None
         for number, (rows, matrix) in enumerate(zip(self._groups, self._written[0], strict=True)):
             driven = drives[:, rows]
             sums = encoding.leaked(matrix.multiply(driven), driven)
             if normals is not None:
                 sums += normals[:, number] * self._read_deviations(driven)
-            codes = convert(sums, steps.astype(sums.dtype), encoding.codes, out=sums)
-            total = codes if total is None else np.add(total, codes, dtype=np.float64)
-        assert total is not None
-        return total
+            yield convert(sums, steps.astype(sums.dtype), encoding.codes, out=sums)
 
     @cached_property
     def _written(self) -> tuple[Sequence[Matrix | ByteMatrix], float]:
