@@ -29,6 +29,7 @@ def arrays_of(network: Network) -> Arrays:
     stations = np.zeros(len(network.stations), records.STATION)
     for name in ("role", "gives", "per_round", "interval"):
         stations[name] = [getattr(station, name) for station in network.stations]
+    stations["log"] = -1
     _number(stations, "queue", [len(station.queues) for station in network.stations])
     ways: list[Outlet] = []
     patterns = {}

@@ -124,6 +124,7 @@ def advance(
     rounds: Array,
     stacks: Array,
     heap: Array,
+    log: Array,
     clocks: Array,
 ) -> int:
     """Simulate until one of the clock's stops, and return why it ended.
@@ -184,6 +185,8 @@ def advance(
         if not station.sent:
             station.started = now
         station.ended = now
+        if station.log >= 0:
+            log[station.log + station.sent] = now
         station.sent += 1
         station.readers_with_room = 0
         station.ready_at = now + station.interval

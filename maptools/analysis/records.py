@@ -32,6 +32,8 @@ STATION = _record(
     "per_round",
     # The least time from one token to the next.
     "interval",
+    # Where the times of its tokens start in `log`; -1 if they are not kept.
+    "log",
     # The rest changes during a run. A bridge stops after `feed` rounds.
     "feed",
     "sent",

@@ -31,6 +31,7 @@ class Run:
         self._wires_free_at = np.zeros(len(arrays.gates), np.int64)
         self._rounds = np.zeros((MAX_ROUNDS, 2), np.int64)
         self._stacks = np.zeros((2, len(self.stations)), np.int64)
+        self._log = np.zeros(0, np.int64)
         self._clocks = np.zeros(1, records.CLOCK)
         self.clock = self._clocks[0]
         self.clock["period"] = period
@@ -39,6 +40,14 @@ class Run:
             for owners in (arrays.fan_outs, arrays.gates)
         )
         self._heap = np.zeros((2 * len(self.stations) + self.clock["most_events"], 2), np.int64)
+
+    def keep_times(self, stations: Sequence[int], rounds: int) -> list[NDArray[np.int64]]:
+        """Return arrays that will hold when these stations send. Feed no more than `rounds`."""
+        counts = self.stations["per_round"][stations] * rounds
+        ends = counts.cumsum()
+        self.stations["log"][stations] = ends - counts
+        self._log = np.zeros(ends[-1], np.int64)
+        return np.split(self._log, ends[:-1])
 
     def feed(self, bridges: Sequence[int], rounds: int) -> None:
         """Let these bridges send. The chip must be idle, and they must not have sent before."""
@@ -60,6 +69,7 @@ class Run:
                 self._rounds,
                 self._stacks,
                 self._heap,
+                self._log,
                 self._clocks,
             )
             self._spend(int(self.clock["steps"]))

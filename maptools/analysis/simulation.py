@@ -39,6 +39,8 @@ class Timeline(NamedTuple):
     latencies: list[float]
     starts: list[float]
     ends: list[float]
+    # If asked for: when each tile sends each of its tokens.
+    sends: list[NDArray[np.float64]]
 
 
 class Simulation:
@@ -93,7 +95,7 @@ class Simulation:
                 before = backlog
         raise LimitError(f"the simulation did not settle in {MAX_ROUNDS:,} frames")
 
-    def one_frame(self, sizes: Sequence[TileBuffers]) -> Timeline:
+    def one_frame(self, sizes: Sequence[TileBuffers], with_sends: bool = False) -> Timeline:
         """Send a frame through each device segment in turn. A FitError reports a deadlock.
 
         Stations act in a fixed order on queues of their own, so whether they get stuck does not
@@ -106,7 +108,9 @@ class Simulation:
         crossbars, outlets = np.array(network.crossbars), np.array(network.outlets)
         starts, ends = np.zeros(len(segments)), np.zeros(len(segments))
         latencies: list[float] = []
+        sends = {}
         with self._run("timing a frame", network.rounds_per_frame, sizes) as run:
+            ticks = run.keep_times(network.outlets, network.rounds_per_frame) if with_sends else []
             for segment in np.unique(segments):
                 here, began = segments == segment, int(run.clock["now"])
                 bridges = [n for n in self._bridges if work.bridges[n].segment == segment]
@@ -119,8 +123,12 @@ class Simulation:
                 first = (run.stations["started"][crossbars] - began) / network.ticks_per_second
                 last = (run.stations["ended"][outlets] - began) / network.ticks_per_second
                 starts[here], ends[here] = sum(latencies) + first[here], sum(latencies) + last[here]
+                for number in here.nonzero()[0] if with_sends else ():
+                    seconds = (ticks[number] - began) / network.ticks_per_second
+                    sends[number] = sum(latencies) + seconds
                 latencies.append(float(last[here & is_tapped].max(initial=0)))
-        return Timeline(latencies, starts.tolist(), ends.tolist())
+        by_tile = [sends[number] for number in sorted(sends)]
+        return Timeline(latencies, starts.tolist(), ends.tolist(), by_tile)
 
     def _deadlock(self, queues: list[int], sizes: Sequence[TileBuffers]) -> FitError:
         # Back-pressure spreads upstream, so the last of the full queues is nearest the cause.
