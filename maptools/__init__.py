@@ -12,6 +12,7 @@ from maptools.bringup import diff, relocate, strip
 from maptools.core import Artifact, load, load_chip
 from maptools.core.errors import MaptoolsError
 from maptools.data.samples import ImageOptions
+from maptools.export import export
 from maptools.pipeline import compile
 from maptools.sim import Simulator, compare, evaluate, run
 from maptools.sweep import sweep
@@ -35,6 +36,7 @@ __all__ = [
     "demo",
     "diff",
     "evaluate",
+    "export",
     "find_problems",
     "inspect",
     "load",
@@ -52,7 +54,7 @@ Artifact._repr_html_ = verbs.notebook_html
 
 # These functions take the place of their subpackages as attributes here. Each shares its
 # subpackage's namespace, so that `maptools.report.page` is found, whenever it is imported.
-for _function in (report, sweep, verify):
+for _function in (export, report, sweep, verify):
     _function.__dict__ = vars(sys.modules[f"{__name__}.{_function.__name__}"])
 
 

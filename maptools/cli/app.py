@@ -28,6 +28,7 @@ _MODULES = {
     "strip": "strip",
     "relocate": "relocate",
     "diff": "diff",
+    "export": "export",
     "export-host": "export_host",
     "chip": "chip",
 }

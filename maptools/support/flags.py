@@ -8,8 +8,10 @@ _KEYWORDS = (
     *("calibration", "effort", "fc", "mesh", "place", "quantize", "route", "scheduler", "set"),
     *("against", "classes", "fps", "host", "random-weights", "replicate", "streams-per-tile"),
     *("calibration-method", "start-at", "xbar", "chips", "reprogram", "batch"),
+    *("arithmetic", "chip", "replace"),
 )
 _ARGUMENTS = {flag: flag.replace("-", "_") for flag in _KEYWORDS} | {
+    "input": "inputs",
     "input-shape": "input_shapes",
     "image-size": "ImageOptions.size",
     "mean": "ImageOptions.mean",
@@ -20,7 +22,7 @@ _ARGUMENTS = {flag: flag.replace("-", "_") for flag in _KEYWORDS} | {
 _START = r"(?<![^\s(`])--"
 _VALUE = (
     r"BITS|DATA|MODEL\.onnx|NAMES\.txt|X\.npz|\d+x\d+|\d+"
-    r"|anneal|auto|device|high|mse|negotiated|random|replicate"
+    r"|analog|anneal|auto|device|high|mse|negotiated|random|replicate"
 )
 _FLAG = re.compile(rf"{_START}({'|'.join(_ARGUMENTS)})(?![\w-])(?: ({_VALUE})\b)?")
 _SHAPE = re.compile(r"""--input-shape[ =]((?:'[^']*'|"'")*'[^']*=[\dx]*'|[\w@%+=:,./-]*=[\dx]*)""")
