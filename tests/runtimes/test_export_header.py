@@ -5,6 +5,7 @@ import pytest
 import maptools
 from maptools.export import layout
 from tests.export.subjects import HOSTILE_NAMES, case, contents, with_names
+from tests.networks import ROOT
 from tests.onnx_models import Model
 from tests.runtimes import builds
 
@@ -73,6 +74,13 @@ def test_the_header_holds_the_images(tmp_path, name, compiler):
 
 def test_names_stay_text(tmp_path):
     check_header(with_names(tmp_path / "m.onnx", HOSTILE_NAMES)[0], tmp_path)
+
+
+def test_the_manuals_example_compiles(tmp_path):
+    maptools.export(case("plain")[0], tmp_path, parts="routers")
+    example = (ROOT / "docs/export.md").read_text().split("```c\n")[1].split("```")[0]
+    (tmp_path / "example.c").write_text(example)
+    builds.call(*C99, *STRICT, "-c", "example.c", cwd=tmp_path)
 
 
 def test_a_header_without_tiles_compiles(tmp_path):
