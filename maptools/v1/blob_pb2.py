@@ -24,13 +24,14 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16maptools/v1/blob.proto\x12\x0bmaptools.v1\"$\n\x04\x42lob\x12\x0e\n\x06sha256\x18\x01 \x01(\t\x12\x0c\n\x04size\x18\x02 \x01(\x04\"0\n\x0c\x45xternalData\x12\x10\n\x08location\x18\x01 \x01(\t\x12\x0e\n\x06sha256\x18\x02 \x01(\t\"Z\n\x08ModelRef\x12\x0e\n\x06sha256\x18\x01 \x01(\t\x12\x30\n\rexternal_data\x18\x02 \x03(\x0b\x32\x19.maptools.v1.ExternalData\x12\x0c\n\x04name\x18\x03 \x01(\t\"C\n\x0b\x41rtifactRef\x12\x0e\n\x06sha256\x18\x01 \x01(\t\x12\x16\n\x0eweights_sha256\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\")\n\tArraysRef\x12\x0e\n\x06sha256\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\tb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16maptools/v1/blob.proto\x12\x0bmaptools.v1\"$\n\x04\x42lob\x12\x0e\n\x06sha256\x18\x01 \x01(\t\x12\x0c\n\x04size\x18\x02 \x01(\x04\"0\n\x0c\x45xternalData\x12\x10\n\x08location\x18\x01 \x01(\t\x12\x0e\n\x06sha256\x18\x02 \x01(\t\"Z\n\x08ModelRef\x12\x0e\n\x06sha256\x18\x01 \x01(\t\x12\x30\n\rexternal_data\x18\x02 \x03(\x0b\x32\x19.maptools.v1.ExternalData\x12\x0c\n\x04name\x18\x03 \x01(\t\"C\n\x0b\x41rtifactRef\x12\x0e\n\x06sha256\x18\x01 \x01(\t\x12\x16\n\x0eweights_sha256\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\")\n\tArraysRef\x12\x0e\n\x06sha256\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\tB6\n\x0f\x63om.maptools.v1B\tBlobProtoP\x01Z\x16maptools/v1;maptoolsv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'maptools.v1.blob_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
-  DESCRIPTOR._loaded_options = None
+  _globals['DESCRIPTOR']._loaded_options = None
+  _globals['DESCRIPTOR']._serialized_options = b'\n\017com.maptools.v1B\tBlobProtoP\001Z\026maptools/v1;maptoolsv1'
   _globals['_BLOB']._serialized_start=39
   _globals['_BLOB']._serialized_end=75
   _globals['_EXTERNALDATA']._serialized_start=77

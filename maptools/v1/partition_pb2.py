@@ -24,13 +24,14 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bmaptools/v1/partition.proto\x12\x0bmaptools.v1\"&\n\x07Program\x12\x0c\n\x04\x63hip\x18\x01 \x01(\r\x12\r\n\x05phase\x18\x02 \x01(\r\"b\n\x0bProgramPlan\x12%\n\x07program\x18\x01 \x01(\x0b\x32\x14.maptools.v1.Program\x12\r\n\x05layer\x18\x02 \x01(\r\x12\x0f\n\x07\x63hannel\x18\x03 \x01(\r\x12\x0c\n\x04tile\x18\x04 \x01(\r\"N\n\tPartition\x12*\n\x08programs\x18\x01 \x03(\x0b\x32\x18.maptools.v1.ProgramPlan\x12\x15\n\rtensor_prefix\x18\x02 \x01(\tb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bmaptools/v1/partition.proto\x12\x0bmaptools.v1\"&\n\x07Program\x12\x0c\n\x04\x63hip\x18\x01 \x01(\r\x12\r\n\x05phase\x18\x02 \x01(\r\"b\n\x0bProgramPlan\x12%\n\x07program\x18\x01 \x01(\x0b\x32\x14.maptools.v1.Program\x12\r\n\x05layer\x18\x02 \x01(\r\x12\x0f\n\x07\x63hannel\x18\x03 \x01(\r\x12\x0c\n\x04tile\x18\x04 \x01(\r\"N\n\tPartition\x12*\n\x08programs\x18\x01 \x03(\x0b\x32\x18.maptools.v1.ProgramPlan\x12\x15\n\rtensor_prefix\x18\x02 \x01(\tB;\n\x0f\x63om.maptools.v1B\x0ePartitionProtoP\x01Z\x16maptools/v1;maptoolsv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'maptools.v1.partition_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
-  DESCRIPTOR._loaded_options = None
+  _globals['DESCRIPTOR']._loaded_options = None
+  _globals['DESCRIPTOR']._serialized_options = b'\n\017com.maptools.v1B\016PartitionProtoP\001Z\026maptools/v1;maptoolsv1'
   _globals['_PROGRAM']._serialized_start=44
   _globals['_PROGRAM']._serialized_end=82
   _globals['_PROGRAMPLAN']._serialized_start=84

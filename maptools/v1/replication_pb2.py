@@ -25,13 +25,14 @@ _sym_db = _symbol_database.Default()
 from maptools.v1 import geometry_pb2 as maptools_dot_v1_dot_geometry__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dmaptools/v1/replication.proto\x12\x0bmaptools.v1\x1a\x1amaptools/v1/geometry.proto\"\x93\x01\n\x0b\x43lusterPlan\x12\r\n\x05layer\x18\x01 \x01(\r\x12+\n\x08\x63hannels\x18\x02 \x01(\x0b\x32\x19.maptools.v1.ChannelRange\x12!\n\x04pack\x18\x03 \x01(\x0b\x32\x13.maptools.v1.Extent\x12\x10\n\x08row_cuts\x18\x04 \x03(\r\x12\x13\n\x0b\x63olumn_cuts\x18\x05 \x03(\r\"9\n\x0bReplication\x12*\n\x08\x63lusters\x18\x01 \x03(\x0b\x32\x18.maptools.v1.ClusterPlanb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dmaptools/v1/replication.proto\x12\x0bmaptools.v1\x1a\x1amaptools/v1/geometry.proto\"\x93\x01\n\x0b\x43lusterPlan\x12\r\n\x05layer\x18\x01 \x01(\r\x12+\n\x08\x63hannels\x18\x02 \x01(\x0b\x32\x19.maptools.v1.ChannelRange\x12!\n\x04pack\x18\x03 \x01(\x0b\x32\x13.maptools.v1.Extent\x12\x10\n\x08row_cuts\x18\x04 \x03(\r\x12\x13\n\x0b\x63olumn_cuts\x18\x05 \x03(\r\"9\n\x0bReplication\x12*\n\x08\x63lusters\x18\x01 \x03(\x0b\x32\x18.maptools.v1.ClusterPlanB=\n\x0f\x63om.maptools.v1B\x10ReplicationProtoP\x01Z\x16maptools/v1;maptoolsv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'maptools.v1.replication_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
-  DESCRIPTOR._loaded_options = None
+  _globals['DESCRIPTOR']._loaded_options = None
+  _globals['DESCRIPTOR']._serialized_options = b'\n\017com.maptools.v1B\020ReplicationProtoP\001Z\026maptools/v1;maptoolsv1'
   _globals['_CLUSTERPLAN']._serialized_start=75
   _globals['_CLUSTERPLAN']._serialized_end=222
   _globals['_REPLICATION']._serialized_start=224

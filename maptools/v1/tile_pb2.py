@@ -27,13 +27,14 @@ from maptools.v1 import operator_pb2 as maptools_dot_v1_dot_operator__pb2
 from maptools.v1 import quant_pb2 as maptools_dot_v1_dot_quant__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16maptools/v1/tile.proto\x12\x0bmaptools.v1\x1a\x1amaptools/v1/geometry.proto\x1a\x1amaptools/v1/operator.proto\x1a\x17maptools/v1/quant.proto\"i\n\x08InputRun\x12\x10\n\x08position\x18\x01 \x01(\r\x12+\n\x08\x63hannels\x18\x02 \x01(\x0b\x32\x19.maptools.v1.ChannelRange\x12\x0e\n\x06stream\x18\x03 \x01(\r\x12\x0e\n\x06offset\x18\x04 \x01(\r\"9\n\x12InputChannelConfig\x12#\n\x04runs\x18\x01 \x03(\x0b\x32\x15.maptools.v1.InputRun\"1\n\x13OutputChannelConfig\x12\r\n\x05\x66irst\x18\x01 \x01(\r\x12\x0b\n\x03\x65nd\x18\x02 \x01(\r\"\x83\x03\n\nTileConfig\x12\'\n\x02op\x18\x01 \x01(\x0b\x32\x1b.maptools.v1.OperatorConfig\x12\x32\n\txbar_icfg\x18\x02 \x01(\x0b\x32\x1f.maptools.v1.InputChannelConfig\x12\x33\n\txbar_ocfg\x18\x03 \x01(\x0b\x32 .maptools.v1.OutputChannelConfig\x12\x16\n\x0exbar_num_ichan\x18\x04 \x01(\r\x12\x16\n\x0exbar_num_ochan\x18\x05 \x01(\r\x12\x0f\n\x07\x62ox_idx\x18\x06 \x01(\r\x12)\n\x03tqc\x18\x07 \x01(\x0b\x32\x1c.maptools.v1.TileQuantConfig\x12\x1a\n\rgather_offset\x18\x08 \x01(\rH\x00\x88\x01\x01\x12&\n\x06region\x18\t \x01(\x0b\x32\x16.maptools.v1.Rectangle\x12!\n\x04pack\x18\n \x01(\x0b\x32\x13.maptools.v1.ExtentB\x10\n\x0e_gather_offsetb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16maptools/v1/tile.proto\x12\x0bmaptools.v1\x1a\x1amaptools/v1/geometry.proto\x1a\x1amaptools/v1/operator.proto\x1a\x17maptools/v1/quant.proto\"i\n\x08InputRun\x12\x10\n\x08position\x18\x01 \x01(\r\x12+\n\x08\x63hannels\x18\x02 \x01(\x0b\x32\x19.maptools.v1.ChannelRange\x12\x0e\n\x06stream\x18\x03 \x01(\r\x12\x0e\n\x06offset\x18\x04 \x01(\r\"9\n\x12InputChannelConfig\x12#\n\x04runs\x18\x01 \x03(\x0b\x32\x15.maptools.v1.InputRun\"1\n\x13OutputChannelConfig\x12\r\n\x05\x66irst\x18\x01 \x01(\r\x12\x0b\n\x03\x65nd\x18\x02 \x01(\r\"\x83\x03\n\nTileConfig\x12\'\n\x02op\x18\x01 \x01(\x0b\x32\x1b.maptools.v1.OperatorConfig\x12\x32\n\txbar_icfg\x18\x02 \x01(\x0b\x32\x1f.maptools.v1.InputChannelConfig\x12\x33\n\txbar_ocfg\x18\x03 \x01(\x0b\x32 .maptools.v1.OutputChannelConfig\x12\x16\n\x0exbar_num_ichan\x18\x04 \x01(\r\x12\x16\n\x0exbar_num_ochan\x18\x05 \x01(\r\x12\x0f\n\x07\x62ox_idx\x18\x06 \x01(\r\x12)\n\x03tqc\x18\x07 \x01(\x0b\x32\x1c.maptools.v1.TileQuantConfig\x12\x1a\n\rgather_offset\x18\x08 \x01(\rH\x00\x88\x01\x01\x12&\n\x06region\x18\t \x01(\x0b\x32\x16.maptools.v1.Rectangle\x12!\n\x04pack\x18\n \x01(\x0b\x32\x13.maptools.v1.ExtentB\x10\n\x0e_gather_offsetB6\n\x0f\x63om.maptools.v1B\tTileProtoP\x01Z\x16maptools/v1;maptoolsv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'maptools.v1.tile_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
-  DESCRIPTOR._loaded_options = None
+  _globals['DESCRIPTOR']._loaded_options = None
+  _globals['DESCRIPTOR']._serialized_options = b'\n\017com.maptools.v1B\tTileProtoP\001Z\026maptools/v1;maptoolsv1'
   _globals['_INPUTRUN']._serialized_start=120
   _globals['_INPUTRUN']._serialized_end=225
   _globals['_INPUTCHANNELCONFIG']._serialized_start=227
