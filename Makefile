@@ -5,7 +5,7 @@ BIN := .venv/bin
 READY := .venv/.ready
 LOWEST := build/lowest
 
-.PHONY: install demo test test-slow test-browser test-runtimes test-wheel test-lowest lint proto bench
+.PHONY: install demo test test-slow test-browser test-runtimes test-codegen test-wheel test-lowest lint proto bench
 
 install: $(READY)
 
@@ -21,7 +21,7 @@ demo: $(READY)
 	$(BIN)/maptools demo --output build/demo
 
 test: $(READY)
-	$(BIN)/pytest -n auto -m "not slow and not browser and not runtimes and not packaging"
+	$(BIN)/pytest -n auto -m "not slow and not browser and not runtimes and not codegen and not packaging"
 
 test-slow: $(READY)
 	$(BIN)/pytest -n 2 -m "slow and not runtimes"
@@ -31,6 +31,10 @@ test-browser: $(READY)
 
 test-runtimes: $(READY)
 	$(BIN)/pytest -m runtimes
+
+# scripts/get_codegen_tools.sh installs what this needs.
+test-codegen: $(READY)
+	$(BIN)/pytest -n 2 --maxschedchunk 1 -m codegen tests/bindings
 
 test-wheel: $(READY)
 	UV=$(UV) $(BIN)/pytest -m packaging

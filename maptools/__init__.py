@@ -8,6 +8,7 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from maptools import calibrate, sim, verbs
+from maptools.bindings import codegen
 from maptools.core import Artifact, load, load_chip
 from maptools.core.errors import MaptoolsError
 from maptools.data.samples import ImageOptions
@@ -28,6 +29,7 @@ __all__ = [
     "MaptoolsError",
     "Simulator",
     "__version__",
+    "codegen",
     "compare",
     "compile",
     "convert",

@@ -5,9 +5,11 @@ import shutil
 import subprocess
 import sys
 import zipfile
+from importlib.metadata import version
 
 import pytest
 
+from tests.bindings.trees import contents
 from tests.networks import DIGITS, ROOT
 
 pytestmark = pytest.mark.packaging
@@ -61,6 +63,25 @@ def test_the_wheel_works_from_a_read_only_install(tmp_path):
     env = {key: value for key, value in os.environ.items() if not key.startswith(("XDG", "NUMBA"))}
     try_the_commands(environment / "bin", home, env={**env, "HOME": str(home)})
     assert set(package.rglob("*")) == before
+
+
+def test_the_wheel_generates_code_from_its_own_schemas(tmp_path):
+    run(UV, "build", "--wheel", "--out-dir", tmp_path, ROOT)
+    (wheel,) = tmp_path.glob("*.whl")
+    python = tmp_path / "environment" / "bin" / "python"
+    run(UV, "venv", "--python", sys.executable, python.parents[1])
+    run(UV, "pip", "install", "--python", python, wheel, f"grpcio-tools=={version('grpcio-tools')}")
+    (package,) = python.parents[1].glob("lib/*/site-packages/maptools")
+    assert contents(package / "proto") == contents(ROOT / "proto")
+    templates = "bindings/templates"
+    assert contents(package / templates) == contents(ROOT / "maptools" / templates)
+
+    # A change to the installed copy shows that the command reads that one, and no checkout.
+    with (package / "proto/maptools/v1/blob.proto").open("a") as schema:
+        schema.write("message OnlyInstalled {}\n")
+    words = [python.with_name("maptools"), "codegen", "--lang", "python", "-o", "out"]
+    run(*words, cwd=tmp_path, env={"PATH": ""})
+    run(python, "-c", "from maptools.v1.blob_pb2 import OnlyInstalled", cwd=tmp_path / "out")
 
 
 def test_pip_installs_from_the_repository(tmp_path):

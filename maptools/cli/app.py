@@ -27,6 +27,7 @@ _MODULES = {
     "convert": "convert",
     "export-host": "export_host",
     "chip": "chip",
+    "codegen": "codegen",
 }
 
 

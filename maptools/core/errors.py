@@ -14,6 +14,7 @@ __all__ = [
     "MaptoolsError",
     "ModelError",
     "OptionError",
+    "ToolError",
     "VerificationError",
 ]
 
@@ -63,3 +64,9 @@ class FitError(MaptoolsError):
     """The model does not fit the chip."""
 
     reason = "DOES_NOT_FIT"
+
+
+class ToolError(MaptoolsError):
+    """Another program that Maptools calls is missing, or has failed."""
+
+    reason = "TOOL_FAILED"

@@ -14,6 +14,8 @@ _ARGUMENTS = {flag: flag.replace("-", "_") for flag in _KEYWORDS} | {
     "image-size": "ImageOptions.size",
     "mean": "ImageOptions.mean",
     "std": "ImageOptions.std",
+    "force": "force=True",
+    "no-grpc": "grpc=False",
 }
 
 # A flag begins a word, so that one inside a quoted name or a path stays.
