@@ -31,6 +31,7 @@ _MODULES = {
     "export": "export",
     "export-host": "export_host",
     "chip": "chip",
+    "codegen": "codegen",
 }
 
 
