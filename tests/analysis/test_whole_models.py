@@ -134,9 +134,11 @@ def test_extreme_timings(tmp_path, read, hertz, period):
     assert sustained_rate(mapping) == pytest.approx(1 / period, rel=0.002, abs=0)
 
 
-def test_a_mapping_without_tiles_has_an_empty_analysis():
+def test_a_mapping_without_tiles_has_only_the_systems_figures():
     mapping = maptools.compile(EDGE / "no_conv.onnx", **QUICK).mapping
-    assert analyze(mapping) == (mapping.deployment, Analysis(), [])
+    system = mapping.analysis.system
+    assert analyze(mapping) == (mapping.deployment, Analysis(system=system), [])
+    assert system.frames_per_second == pytest.approx(1 / system.host_seconds)
 
 
 def test_a_partial_mapping_is_refused():

@@ -26,9 +26,9 @@ def printed(artifact, folder, *words):
 
 
 def test_the_system_comes_first_and_the_device_is_marked():
-    # Each way, 256 values take 64 ns to convert, and 66 ns and 2 µs on the bus.
+    # Each way, 256 values take 16 ns to convert, and 66 ns and 2 µs on the bus.
     assert overview(chain(1).mapping)[:4] == [
-        ("system", "19,531.2 frames/s, latency 55.5 µs"),
+        ("system", "19,531.2 frames/s, latency 55.4 µs"),
         ("limited by", "the device, which takes 51.2 µs for each frame"),
         ("device only", "19,531.2 frames/s, latency 51.2 µs"),
         ("bottleneck", "the tile at (0, 0), for Conv_0"),

@@ -65,6 +65,8 @@ def test_every_flag_that_the_library_mentions_has_its_argument():
         path
         for path in PACKAGE.rglob("*.py")
         if path.parent.name not in ("cli", "v1") and path.name != "flags.py"
+        # These hold the flags of other programs.
+        if path.parent.name != "bindings" or path.stem not in ("languages", "protoc", "tools")
     ]
     words = {word.strip("`(),;:.") for p in paths for text in texts(p) for word in text.split()}
     flags = {word for word in words if word.startswith("--") and word[2:3].isalpha()}
