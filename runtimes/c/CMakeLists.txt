@@ -12,6 +12,7 @@ add_library(maptools_loader STATIC
   src/cells.c
   src/check_bridges.c
   src/check_chip.c
+  src/check_digests.c
   src/check_format.c
   src/check_inputs.c
   src/check_operator.c

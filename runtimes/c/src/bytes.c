@@ -64,7 +64,7 @@ bool mtl_string_is(mtl_loader* l, const mtl_list* string, const char* text) {
 
 bool mtl_string(mtl_loader* l, const mtl_list* string, char* text, size_t size) {
   if (size > 0) text[0] = 0;
-  NEED_AS(MTL_ERROR_ARGUMENT, string->count < size, "");
+  NEED_AS(MTL_ERROR_ARGUMENT, string->count < size, "size");
   for (uint32_t at = 0; at < string->count; ++at) text[at] = (char)mtl_byte(l, string->begin + at);
   text[string->count] = 0;
   return mtl_ok(l);

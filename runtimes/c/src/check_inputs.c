@@ -38,8 +38,11 @@ static bool bridge_feed(mtl_loader* l, const reader* r, uint32_t id, feed* f) {
   mtl_Bridge bridge;
   TRY(mtl_bridge_of(l, r->tile, id, mtl_BRIDGE_DIRECTION_TO_DEVICE, false, r->field, &bridge));
   const mtl_Extent picture = mtl_bridge_picture(&bridge);
-  *f = (feed){picture, bridge.view.images, {{0, mtl_width(bridge.channels)}, mtl_whole(picture)},
-              bridge.quant.min, bridge.quant.max};
+  *f = (feed){picture,
+              bridge.view.images,
+              {{0, mtl_width(bridge.channels)}, mtl_whole(picture)},
+              bridge.quant.min,
+              bridge.quant.max};
   return true;
 }
 
@@ -53,9 +56,11 @@ static bool root_feed(mtl_loader* l, const reader* r, uint32_t channel, feed* f)
 
   const mtl_TileConfig* config = &sender.config;
   const mtl_Extent picture = mtl_output_size(&config->op);
-  *f = (feed){picture, l->tiles[index].as.tile.images,
+  *f = (feed){picture,
+              l->tiles[index].as.tile.images,
               {{config->xbar_ocfg.first, config->xbar_ocfg.end}, mtl_whole(picture)},
-              config->tqc.output_min, config->tqc.output_max};
+              config->tqc.output_min,
+              config->tqc.output_max};
   mtl_cursor rectangles = mtl_items(l, &sender.output_pixels);
   FOR_EACH(uint32_t, sent, sender.output_channels) {
     if (sender.output_pixels.count) MTL_NEXT(&rectangles, &f->block.pixels);
@@ -163,7 +168,8 @@ static bool check_root(mtl_loader* l, const mtl_DeployedTile* root) {
   return mtl_ok(l);
 }
 
-static bool check_member(mtl_loader* l, const mtl_DeployedTile* tile, const mtl_DeployedTile* root) {
+static bool check_member(mtl_loader* l, const mtl_DeployedTile* tile,
+                         const mtl_DeployedTile* root) {
   const mtl_TileConfig *own = &tile->config, *roots = &root->config;
   NEED(mtl_only_convolves(tile) && !tile->has_sums_input && !tile->has_sums_output, "");
   NEED(tile->output_pixels.count == 0, "output_pixels");

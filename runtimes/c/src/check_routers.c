@@ -92,7 +92,9 @@ static bool index_routers(mtl_loader* l) {
     TRY(mtl_read_router(l, &message, &router));
     NEED(mtl_find_place(l->routers, index, site) == MTL_NONE, "position");
     NEED(!message.has_merge || tile_at(l, site) != MTL_NONE, "merge");
-    l->routers[index] = (mtl_place){message_cursor.item_begin, message_cursor.item_end, site,
+    l->routers[index] = (mtl_place){message_cursor.item_begin,
+                                    message_cursor.item_end,
+                                    site,
                                     {.merge = {router.merge_inputs, router.merge_output}}};
     FOR_EACH(mtl_PacketRoute, row, message.packet_table) {
       mtl_route route;

@@ -25,6 +25,7 @@ bool mtl_check_routers(mtl_loader* l);
 bool mtl_check_inputs(mtl_loader* l);
 // That the roots fill each bridge to the host, and pass on each partial sum.
 bool mtl_check_outputs(mtl_loader* l);
+bool mtl_check_digests(mtl_loader* l);
 
 // What they share.
 

@@ -240,7 +240,7 @@ bool mtl_next(mtl_cursor* c, void* item, size_t size) {
   mtl_loader* l = c->loader;
   const mtl_field* field = c->list->field;
   TRY(c->left > 0 && mtl_ok(l));
-  NEED_AS(MTL_ERROR_ARGUMENT, field->label == MTL_REPEATED && is_item_size(field, size), "");
+  NEED_AS(MTL_ERROR_ARGUMENT, field->label == MTL_REPEATED && is_item_size(field, size), "size");
   --c->left;
   entry e;
   if (is_scalar(field)) {

@@ -11,8 +11,8 @@ bool mtl_validate(mtl_loader* l, const mtl_type* type, uint32_t begin, uint32_t 
 bool mtl_decode(mtl_loader* l, const mtl_type* type, uint32_t begin, uint32_t end, void* message);
 
 // Runs the following statement for each item, with `item` and `item##_cursor` declared.
-#define FOR_EACH(type, item, list)                \
-  type item;                                      \
+#define FOR_EACH(type, item, list)                  \
+  type item;                                        \
   mtl_cursor item##_cursor = mtl_items(l, &(list)); \
   while (MTL_NEXT(&item##_cursor, &item))
 

@@ -61,6 +61,7 @@ const char* mtl_status_name(mtl_status status) {
     NAME(MTL_ERROR_FEATURE);
     NAME(MTL_ERROR_MISSING);
     NAME(MTL_ERROR_WEIGHTS);
+    NAME(MTL_ERROR_DIGEST);
     NAME(MTL_ERROR_INVALID);
   }
   return "unknown";

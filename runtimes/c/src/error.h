@@ -15,13 +15,13 @@ void mtl_enclose_error(mtl_loader* l, const char* name);
 // A failed read ends a loop as its last item does, so a function with a loop returns this.
 static inline bool mtl_ok(const mtl_loader* l) { return l->error.status == MTL_OK; }
 
-#define TRY(call)                \
-  do {                           \
+#define TRY(call)              \
+  do {                         \
     if (!(call)) return false; \
   } while (0)
 
-#define NEED_AS(status, condition, field)                  \
-  do {                                                     \
+#define NEED_AS(status, condition, field)                \
+  do {                                                   \
     if (!(condition)) return mtl_fail(l, status, field); \
   } while (0)
 

@@ -3,7 +3,7 @@
 #define MIN_PIECE 256
 
 static bool count_taps(mtl_loader* l, uint64_t* taps) {
-  FOR_EACH(mtl_DeployedTile, tile, l->mapping.deployment.tiles) *taps += tile.bridge_taps.count;
+  FOR_EACH(mtl_DeployedTile, tile, l->mapping.deployment.tiles)* taps += tile.bridge_taps.count;
   return mtl_ok(l);
 }
 

@@ -22,12 +22,11 @@ static bool read_mapping(mtl_loader* l) {
   return true;
 }
 
-// Calls through a table are not inlined, so the checks do not add up their stack frames. The digest
-// takes longest, and comes last.
+// The digests take longest, and so come last.
 static bool (*const stages[])(mtl_loader*) = {
-    check_options,     mtl_check_format,  read_mapping,       mtl_check_chip,    mtl_lay_out,
-    mtl_check_params,  mtl_check_schedule, mtl_check_bridges, mtl_check_tensors, mtl_check_tiles,
-    mtl_check_programs, mtl_check_routers, mtl_check_inputs,  mtl_check_outputs, mtl_check_digest,
+    check_options,      mtl_check_format,   read_mapping,      mtl_check_chip,    mtl_lay_out,
+    mtl_check_params,   mtl_check_schedule, mtl_check_bridges, mtl_check_tensors, mtl_check_tiles,
+    mtl_check_programs, mtl_check_routers,  mtl_check_inputs,  mtl_check_outputs, mtl_check_digests,
 };
 
 mtl_status mtl_open(mtl_loader* l, const mtl_options* options) {

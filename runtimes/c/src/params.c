@@ -8,8 +8,6 @@
 #define DIGEST_DIGITS 64
 #define SUFFIX ".weights"
 
-static const char hex_digits[] = "0123456789abcdef";
-
 static uint32_t element_size(mtl_DataType type) {
   switch (type) {
     case mtl_DATA_TYPE_UINT8:
@@ -38,7 +36,7 @@ static bool find_blob(mtl_loader* l) {
   char name[DIGEST_DIGITS + sizeof SUFFIX];
   NEED(params->sha256.count == DIGEST_DIGITS, "sha256");
   TRY(mtl_string(l, &params->sha256, name, sizeof name));
-  NEED(strspn(name, hex_digits) == DIGEST_DIGITS, "sha256");
+  NEED(strspn(name, MTL_HEX_DIGITS) == DIGEST_DIGITS, "sha256");
   NEED_AS(MTL_ERROR_MISSING, params->which_storage || params->size == 0, "inline_data");
   if (params->which_storage != mtl_ModelParams_file_name_tag) {
     l->weights = l->options.artifact;
@@ -98,27 +96,6 @@ bool mtl_check_params(mtl_loader* l) {
                                    mtl_hash_string(l, &param.name)};
   }
   return mtl_ok(l);
-}
-
-bool mtl_check_digest(mtl_loader* l) {
-  const mtl_sha256* sha = &l->options.sha256;
-  const uint32_t size = (uint32_t)l->weights.size, most = l->piece_size / 64 * 64;
-  uint8_t digest[DIGEST_DIGITS / 2];
-  char digits[DIGEST_DIGITS + 1] = {0};
-  mtl_scope(l, "params", 0);
-  NEED_AS(MTL_ERROR_HASH, sha->begin(sha->context) == 0, "sha256");
-  for (uint32_t at = 0, count; at < size; at += count) {
-    count = (uint32_t)mtl_min(size - at, most);
-    TRY(mtl_read_weights(l, at, l->piece, count));
-    NEED_AS(MTL_ERROR_HASH, sha->update(sha->context, l->piece, count) == 0, "sha256");
-  }
-  NEED_AS(MTL_ERROR_HASH, sha->finish(sha->context, digest) == 0, "sha256");
-  for (size_t at = 0; at < sizeof digest; ++at) {
-    digits[2 * at] = hex_digits[digest[at] >> 4];
-    digits[2 * at + 1] = hex_digits[digest[at] & 15];
-  }
-  NEED_AS(MTL_ERROR_WEIGHTS, mtl_string_is(l, &l->mapping.params.sha256, digits), "sha256");
-  return true;
 }
 
 static bool has_shape(mtl_loader* l, const mtl_Param* param, const uint32_t* sizes, uint32_t rank) {

@@ -3,9 +3,10 @@
 
 #include "index.h"
 
+#define MTL_HEX_DIGITS "0123456789abcdef"
+
 // Finds the blob, checks its size, and checks and indexes the params.
 bool mtl_check_params(mtl_loader* l);
-bool mtl_check_digest(mtl_loader* l);
 
 bool mtl_find_param(mtl_loader* l, const mtl_list* name, mtl_Param* param);
 

@@ -39,8 +39,8 @@
 #define CALLBACK_REPEATED(M, kind, name, number) SIMPLE(M, kind, name, number, 0, MTL_REPEATED)
 #define FIELD(M, storage, label, kind, name, number) storage##_##label(M, kind, name, number)
 
-#define DEFINE_TYPE(name)                                                               \
-  static const mtl_field name##_fields[] = {mtl_##name##_FIELDLIST(FIELD, mtl_##name)}; \
+#define DEFINE_TYPE(name)                                                                      \
+  static const mtl_field name##_fields[] = {mtl_##name##_FIELDLIST(FIELD, mtl_##name)};        \
   const mtl_type mtl_##name##_type = {name##_fields, sizeof name##_fields / sizeof(mtl_field), \
                                       sizeof(mtl_##name)};
 MTL_MESSAGES(DEFINE_TYPE)

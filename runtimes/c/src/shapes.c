@@ -105,10 +105,10 @@ mtl_Rectangle mtl_summed(const mtl_TileConfig* root) {
 
 mtl_Rectangle mtl_read(const mtl_Convolution* c, const mtl_TileConfig* root) {
   mtl_Rectangle r = mtl_summed(root);
-  to_inputs((step_axis){c->input_size.height, c->output_size.height, c->kernel_size.height,
-                        c->strides.height, c->pads.top, c->dilation.height,
-                        c->input_dilation.height},
-            &r.top, &r.height);
+  to_inputs(
+      (step_axis){c->input_size.height, c->output_size.height, c->kernel_size.height,
+                  c->strides.height, c->pads.top, c->dilation.height, c->input_dilation.height},
+      &r.top, &r.height);
   to_inputs((step_axis){c->input_size.width, c->output_size.width, c->kernel_size.width,
                         c->strides.width, c->pads.left, c->dilation.width, c->input_dilation.width},
             &r.left, &r.width);

@@ -31,6 +31,7 @@ typedef enum {
   MTL_ERROR_FEATURE,    // a required feature that mtl_options.features lacks
   MTL_ERROR_MISSING,    // no params, no weights, no deployment, or not quantized
   MTL_ERROR_WEIGHTS,    // the weights have another size or digest
+  MTL_ERROR_DIGEST,     // the artifact differs from mtl_options.artifact_sha256
   MTL_ERROR_INVALID     // a value is out of range, or disagrees with another
 } mtl_status;
 
@@ -78,6 +79,8 @@ typedef struct {
   int (*open_weights)(void* context, const char* name, mtl_file* weights);
   void* context;  // for open_weights
   mtl_sha256 sha256;
+  // Null, or the 32 bytes that the whole artifact must hash to. Its own digest covers only weights.
+  const uint8_t* artifact_sha256;
   uint32_t features;  // what the chip and its firmware handle; 0 means MTL_BASE_FEATURES
   void* workspace;    // the loader's own for as long as it is in use
   size_t workspace_size;
@@ -88,9 +91,9 @@ typedef struct {
 
 typedef struct {
   mtl_PhysicalTile position;
-  uint32_t routes;        // the rows of its packet table
-  uint8_t merge_inputs;   // a set of ports, which is empty without a merge route
-  uint8_t merge_output;   // an mtl_Port
+  uint32_t routes;       // the rows of its packet table
+  uint8_t merge_inputs;  // a set of ports, which is empty without a merge route
+  uint8_t merge_output;  // an mtl_Port
 } mtl_router;
 
 typedef struct {
