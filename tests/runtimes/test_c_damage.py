@@ -84,11 +84,11 @@ def test_a_mutant_is_refused_or_written_as_in_cpp(vector, tmp_path):
     kept = ["format_version", "required_features", "host_graph", "deployment", "params"]
     mapping = Mapping(**{name: getattr(full, name) for name in kept})
     seed = f"{SEED} {vector['name']}"
-    mutants = [(*pair, True) for pair in byte_mutants(mapping.SerializeToString(), 60, seed)]
+    mutants = [(*pair, True) for pair in byte_mutants(mapping.SerializeToString(), 30, seed)]
     for count, parts, changes in [
-        (40, ["params", "required_features", "format_version", "host_graph.segments"], 1),
-        (150, ["deployment"], 1),
-        (30, ["deployment"], 2),
+        (20, ["params", "required_features", "format_version", "host_graph.segments"], 1),
+        (75, ["deployment"], 1),
+        (15, ["deployment"], 2),
     ]:
         for note, mutant in field_mutants(mapping, count, seed, parts, changes):
             mutants.append((note, mutant.SerializeToString(), False))

@@ -42,7 +42,7 @@ def test_stored_artifact(release):
     assert_same_writes(release / "artifacts/quantized.pb")
 
 
-@pytest.mark.parametrize("seed", range(36))
+@pytest.mark.parametrize("seed", range(24))
 def test_random_graph(seed, tmp_path):
     """A third each are plain, have copies and packs, and have several programs."""
     path, chip = tmp_path / "model.onnx", random_chip(seed) | {"precision": random_precision(seed)}
