@@ -34,5 +34,6 @@ add_library(maptools::loader ALIAS maptools_loader)
 set_target_properties(maptools_loader PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)
 target_include_directories(maptools_loader PUBLIC include ${generated})
 if(CMAKE_C_COMPILER_ID MATCHES "GNU|Clang")
-  target_compile_options(maptools_loader PRIVATE -pedantic -Wall -Wextra -Wshadow -Wconversion -Wvla)
+  target_compile_options(maptools_loader PRIVATE
+    -pedantic -Wall -Wextra -Wshadow -Wconversion -Wvla)
 endif()

@@ -26,7 +26,8 @@ while(pending)
 endwhile()
 
 list(TRANSFORM schemas PREPEND ${MAPTOOLS_PROTO_DIR}/ OUTPUT_VARIABLE schema_paths)
-list(TRANSFORM schemas REPLACE "(.+)[.]proto" "${generated}/\\1.mtl.h" OUTPUT_VARIABLE schema_headers)
+list(TRANSFORM schemas REPLACE "(.+)[.]proto" "${generated}/\\1.mtl.h"
+  OUTPUT_VARIABLE schema_headers)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${schema_paths})
 
 # The extension keeps these headers apart from those of `maptools codegen`. nanopb's .c files serve

@@ -1,4 +1,4 @@
-/* A microcontroller with 64 KiB of flash and 48 KiB of RAM, at the addresses of QEMU's mps2-an386. */
+/* 64 KiB of flash and 48 KiB of RAM, at the addresses of QEMU's mps2-an386. */
 MEMORY {
   FLASH (rx) : ORIGIN = 0x00000000, LENGTH = 64K
   RAM (rw) : ORIGIN = 0x20000000, LENGTH = 48K
