@@ -2,7 +2,8 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 
 from maptools.analysis.buffers import KINDS, total_values
 from maptools.core.shapes import pixels
@@ -10,6 +11,7 @@ from maptools.core.workload import Tile, Workload
 from maptools.support.units import divide_up
 from maptools.v1.analysis_pb2 import Breakdown
 from maptools.v1.chip_pb2 import AdcCost, TileBuffers
+from maptools.v1.deployment_pb2 import Deployment
 
 _COMPONENTS = [field.name for field in Breakdown.DESCRIPTOR.fields]
 # Keeps an extrapolation from absurd constants finite.
@@ -106,22 +108,27 @@ class CostModel:
             digital=costs.digital_area_mm2,
         )
 
-    def forwarding_area(self) -> Breakdown:
-        """Return the mm2 of the routers that work at a position without a tile."""
-        work = self._work
-        positions = {wire.target for flow in work.flows for wire, _ in flow.wires}
-        return Breakdown(routers=len(positions - work.tile_at.keys()) * self._router_mm2)
+    def chip_area(self, works: Sequence[Workload], sized: Deployment) -> Breakdown:
+        """Return the mm2 of the tiles and routers that any of a chip's programs uses."""
+        needs = defaultdict(list)
+        for work in works:
+            for tile, number in zip(work.tiles, work.numbers, strict=True):
+                needs[tile.at].append(sized.tiles[number].buffers)
+        routers = {wire.target for work in works for flow in work.flows for wire, _ in flow.wires}
+        forwarding = Breakdown(routers=len(routers - needs.keys()) * self._router_mm2)
+        return add_up([*(self.tile_area(self._holding(own)) for own in needs.values()), forwarding])
 
-    def mesh_area(self, buffers: list[TileBuffers]) -> float:
-        """Return the mm2 of the whole mesh, built of equal tiles."""
-        largest = TileBuffers()
-        for kind in KINDS:
-            setattr(largest, kind, max(getattr(sizes, kind) for sizes in buffers))
-        if self._costs.tile_memory_bytes:
-            largest.CopyFrom(max(buffers, key=self.buffer_bits))  # the kinds share one memory
+    def mesh_area(self, works: Sequence[Workload], sized: Deployment) -> float:
+        """Return the mm2 of a whole mesh of equal tiles that can run any of these programs."""
+        largest = self._holding([sized.tiles[n].buffers for work in works for n in work.numbers])
         largest.MergeFrom(self._work.chip.buffers)
         mesh = self._work.deployment.mesh
         return mesh.width * mesh.height * total(self.tile_area(largest))
+
+    def _holding(self, needs: list[TileBuffers]) -> TileBuffers:
+        if self._costs.tile_memory_bytes:
+            needs = [max(needs, key=self.buffer_bits)]  # the kinds share one memory
+        return TileBuffers(**{kind: max(getattr(one, kind) for one in needs) for kind in KINDS})
 
 
 def _buffer_accesses(tile: Tile) -> int:

@@ -6,7 +6,9 @@ from collections.abc import Sequence
 
 from maptools.analysis import costs
 from maptools.core.programs import chips_and_phases
+from maptools.core.workload import Workload
 from maptools.v1.analysis_pb2 import Analysis, LayerAnalysis, ResourceUse
+from maptools.v1.deployment_pb2 import Deployment
 from maptools.v1.partition_pb2 import Program
 
 
@@ -19,13 +21,13 @@ def in_turns(rates: Sequence[float], programs: Sequence[Program]) -> float:
     return slowest[0] if len(slowest) == 1 else 1 / math.fsum(1 / r for r in slowest.values())
 
 
-def join(parts: Sequence[Analysis], programs: Sequence[Program]) -> Analysis:
+def join(parts: Sequence[Analysis], works: Sequence[Workload], deployment: Deployment) -> Analysis:
     """Follow the rules of Analysis.programs."""
     if len(parts) == 1:
         return parts[0]
 
+    programs, model = deployment.programs, costs.CostModel(works[0])
     chips = chips_and_phases(programs)[0]
-    largest = [max(parts[chip::chips], key=lambda part: part.area_mm2) for chip in range(chips)]
     whole = Analysis(
         programs=parts,
         simulated=all(part.simulated for part in parts),
@@ -34,8 +36,8 @@ def join(parts: Sequence[Analysis], programs: Sequence[Program]) -> Analysis:
         ),
         busiest=_busiest(parts),
         energy_joules=costs.add_up(part.energy_joules for part in parts),
-        areas_mm2=costs.add_up(part.areas_mm2 for part in largest),
-        mesh_area_mm2=chips * max(part.mesh_area_mm2 for part in parts),
+        areas_mm2=costs.add_up(model.chip_area(works[n::chips], deployment) for n in range(chips)),
+        mesh_area_mm2=chips * model.mesh_area(works, deployment),
         buffer_values=sum(part.buffer_values for part in parts),
         weight_bits=parts[0].weight_bits,
         activation_bits=parts[0].activation_bits,

@@ -26,6 +26,7 @@ from maptools.v1.chip_pb2 import TileBuffers
 from maptools.v1.deployment_pb2 import DeployedTile, Deployment
 from maptools.v1.mapping_pb2 import Mapping, Warning
 from maptools.v1.options_pb2 import Stage
+from maptools.v1.system_pb2 import SYSTEM_PART_WRITING
 
 # A rate further below the bound than this gets a warning.
 _NEAR_BOUND = 0.98
@@ -47,7 +48,7 @@ def analyze(mapping: Mapping | Artifact, progress: Progress = silent) -> Analyze
     deployment.CopyFrom(mapping.deployment)
     doubts: list[tuple[str, str]] = []
     parts = [_analyze_program(work, deployment, doubts, progress) for work in works]
-    analysis = join(parts, deployment.programs)
+    analysis = join(parts, works, deployment)
     analysis.system.CopyFrom(analyze_system(mapping, works, analysis))
     if untimed := list(untimed_operators(mapping)):
         others = f" and {counted(len(untimed) - 1, 'other operator')}" if untimed[1:] else ""
@@ -56,6 +57,12 @@ def analyze(mapping: Mapping | Artifact, progress: Progress = silent) -> Analyze
             "depends on the data, and is not counted in full"
         )
         doubts.append(("host_time_unknown", message))
+    if mapping.replication.clusters and analysis.system.limit == SYSTEM_PART_WRITING:
+        message = (
+            "writing limits the system's rate, and copies and packs add to what is written, so it "
+            "may be higher without them; a larger --batch spreads the writing over more frames"
+        )
+        doubts.append(("copies_cost_writing", message))
     # Programs share the chip, so the first warning of each kind stands for all.
     firsts = dict(reversed(doubts))
     codes = dict.fromkeys(code for code, _ in doubts)
@@ -90,6 +97,8 @@ def _analyze_program(
         )
         doubts.append(("not_simulated", message))
     model, sizes = costs.CostModel(work), [tile.buffers for tile in tiles]
+    analysis.areas_mm2.CopyFrom(model.chip_area([work], deployment))
+    analysis.mesh_area_mm2 = model.mesh_area([work], deployment)
     _add_costs(work, model, sizes, analysis)
     doubts += cost_doubts(work, model, sizes)
     return analysis
@@ -166,10 +175,8 @@ def _add_costs(
 ) -> None:
     energies, areas = model.tile_energies(), [model.tile_area(buffers) for buffers in sizes]
     analysis.energy_joules.CopyFrom(costs.add_up(energies))
-    analysis.areas_mm2.CopyFrom(costs.add_up([*areas, model.forwarding_area()]))
     analysis.energy_joules_per_frame = costs.total(analysis.energy_joules)
     analysis.area_mm2 = costs.total(analysis.areas_mm2)
-    analysis.mesh_area_mm2 = model.mesh_area(sizes)
     analysis.buffer_values = sum(map(total_values, sizes))
     rate = analysis.frames_per_second or analysis.bound_frames_per_second
     for tile, energy, figures in zip(work.tiles, energies, analysis.tiles, strict=True):

@@ -37,10 +37,14 @@ class Room(NamedTuple):
         return self.cluster if max(sizes, default=0) > self.cluster else self.tiles
 
 
+def has_faults(chip: Chip) -> bool:
+    return bool(chip.dead_tiles or chip.dead_links)
+
+
 def room_of(chip: Chip) -> Room:
     """Return that of a chip with a mesh. A dead tile still forwards packets, but no sums."""
     width, height = chip.mesh.width, chip.mesh.height
-    if not chip.dead_tiles and not chip.dead_links:
+    if not has_faults(chip):
         return Room(width * height, width * height)
     import networkx as nx
 

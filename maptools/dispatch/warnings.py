@@ -37,7 +37,8 @@ def _no_conv(origin: OriginGraph, host: HostGraph, device: DeviceGraph) -> str |
     cause = "the model has none"
     if convs:
         cause = f"{convs[0].op.name!r} is on the host, because {convs[0].reason}"
-    return f"no Conv runs on a tile, so the figures say nothing of the model's work; {cause}"
+    effect = "" if has_weights else ", so the figures say nothing of the model's work"
+    return f"no Conv runs on a tile{effect}; {cause}"
 
 
 def _work_on_host(origin: OriginGraph, host: HostGraph) -> str | None:

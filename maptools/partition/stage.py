@@ -19,6 +19,7 @@ def partition(
     timing: ChipTiming,
     options: CompileOptions,
     names: Sequence[str],
+    has_faults: bool,
 ) -> Partition:
     """Cut the clusters into the fewest programs. `names` are those of the model's tensors."""
     sizes = [cluster.tiles for cluster in clusters]
@@ -30,9 +31,10 @@ def partition(
     cuts = best_cuts(clusters, capacity, timing.activation_bits, timing.accumulator_bits)
     programs = programs_on(len(cuts) + 1, options)
     if programs[-1].phase and not options.reprogram:
+        each = f"{capacity:,}" + ", as many as fit between the faults," * has_faults
         raise FitError(
             f"the model needs {sum(sizes):,} tiles, and {counted(options.chips, 'chip')} of "
-            f"{capacity:,} cannot hold them; {remedies(len(programs), options.chips)}",
+            f"{each} cannot hold them; {remedies(len(programs), options.chips, has_faults)}",
             "chips",
         )
     if not cuts:
@@ -47,8 +49,10 @@ def partition(
     return plan
 
 
-def remedies(programs: int, chips: int) -> str:
+def remedies(programs: int, chips: int, has_faults: bool) -> str:
+    # Only placing shows whether the clusters fit between faults.
+    least, flag = ("at least ", "auto") if has_faults else ("", programs)
     return (
-        f"it runs on {programs:,} chips with --chips {programs}, "
-        f"or in {divide_up(programs, chips):,} phases with --reprogram"
+        f"it runs on {least}{programs:,} chips with --chips {flag}, "
+        f"or in {least}{divide_up(programs, chips):,} phases with --reprogram"
     )

@@ -1,7 +1,7 @@
 """Running the partition stage, and offering it where a model does not fit."""
 
 from maptools.core.errors import FitError
-from maptools.core.programs import Room, latest_ends, room_of
+from maptools.core.programs import Room, has_faults, latest_ends, room_of
 from maptools.core.timing import ChipTiming
 from maptools.partition import partition
 from maptools.partition.stage import remedies
@@ -24,10 +24,10 @@ def partitioned(mapping: Mapping, build: Build, max_tiles: int) -> Mapping:
     for layer in mapping.device_graph.operators:
         names += layer.config.conv.weights, layer.config.bias, layer.tqc.table.param
     while True:
-        trial = Mapping(partition=partition(loads, room, timing, options, names))
+        trial = Mapping(partition=partition(loads, room, timing, options, names, has_faults(chip)))
         trial.MergeFrom(mapping)
         try:
-            if chip.dead_tiles or chip.dead_links:
+            if has_faults(chip):
                 build(trial, Stage.STAGE_PLACE)
         except FitError as error:
             if error.field != "mesh" or room.tiles == 1:
@@ -47,4 +47,7 @@ def with_remedies(error: FitError, mapping: Mapping) -> FitError:
     capacity = room_of(mapping.chip).for_clusters(sizes)
     if not capacity or (programs := len(latest_ends(sizes, capacity))) == 1:
         return error
-    return FitError(f"{error.message}. On this mesh {remedies(programs, 1)}", error.field)
+    return FitError(
+        f"{error.message}. On this mesh {remedies(programs, 1, has_faults(mapping.chip))}",
+        error.field,
+    )

@@ -5,6 +5,7 @@ only once a plan is placed, routed and simulated.
 """
 
 import math
+from bisect import bisect_left
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -76,12 +77,16 @@ def replicate(mapping: Mapping, build: Build, max_tiles: int) -> Mapping:
         best = search.run()
     if best.error:
         return _with_plan(mapping, Replication())
+    if target and phases > 1:
+        best = search.cheaper_than(best, target / phases)
     held_back = best.rate < _REACHED * planned.frames_per_second
     if not _reaches(_rate(best.mapping), target / phases):
         causes = [limit, search.obstacle if held_back or not limit else ""]
-        causes += [f"{phases} phases take turns, so each must be that much faster"] * (phases > 1)
-        claim = "the most that was found is" if held_back else "the most is"
+        claim = "the most that was found is" if held_back or phases > 1 else "the most is"
         reason = ". Also, ".join(filter(None, causes))
+        if phases > 1:
+            share = f"each of {phases} phases was planned for {plain(target)} frames/s"
+            reason = f"{share}, as they take turns. For that, {reason}"
         raise _refusal(target / phases, claim, _rate(best.mapping), reason)
     if held_back and not target:
         best.mapping.warnings.add(
@@ -136,6 +141,19 @@ class _Search:
         if not self._aim_at(rate, _FULL_TRIALS):
             self._back_off(rate)
         return max(self._trials, key=self._merit)
+
+    def cheaper_than(self, best: _Trial, target: float) -> _Trial:
+        """Bisect for fewer tiles, since a quick phase leaves its time to the others."""
+        rates = [point.frames_per_second for point in self._planner.curve()]
+        low = bisect_left(rates, target * (1 - _ROUNDING))
+        high = bisect_left(rates, best.plan.frames_per_second * (1 - _ROUNDING))
+        while low < high and _reaches(_rate(best.mapping), target):
+            trial = self._try(self._plan(rates[middle := (low + high) // 2]))
+            if trial.rate and _reaches(_rate(trial.mapping), target):
+                best, high = min(best, trial, key=lambda one: one.plan.tiles), middle
+            else:
+                low = middle + 1
+        return best
 
     def _note(self, rate: float, obstacle: str) -> None:
         self.obstacle = self.obstacle or f"at {plain(rate)} frames/s, {obstacle}"

@@ -66,8 +66,6 @@ def run_stages(
         settings.MergeFrom(given)
     if isinstance(opened, Artifact):
         artifact = resume(opened, settings, calibration is not None)
-        # Another tool may have written it, and the stages trust what they read.
-        check(artifact, figures=False, source=source)
     else:
         artifact = Artifact(Mapping(format_version=FORMAT_VERSION), ModelParams())
         artifact.mapping.chip.CopyFrom(resolve_chip(settings))
@@ -78,6 +76,9 @@ def run_stages(
             "--chips and --reprogram need the size of a chip; give --mesh, or a chip with a mesh",
             "mesh",
         )
+    if isinstance(opened, Artifact):
+        # Another tool may have written it, and the stages trust what they read.
+        check(artifact, figures=False, source=source)
     stages = _stages_to_run(mapping, settings.stop_after, calibration is not None)
     job = Compilation(artifact, opened, calibration, images, progress, max_tiles)
     if calibration is not None and mapping.HasField("quantization"):

@@ -49,8 +49,12 @@ def summarize(mapping: Mapping) -> Summary:
         _count_work(mapping, summary)
         summary.chips, summary.phases = chips_and_phases(mapping.ctg.programs)
     if mapping.analysis.HasField("system"):
-        summary.system_frames_per_second = mapping.analysis.system.frames_per_second
-        summary.system_latency_seconds = mapping.analysis.system.latency_seconds
+        system = mapping.analysis.system
+        summary.system_frames_per_second = system.frames_per_second
+        summary.system_latency_seconds = system.latency_seconds
+        summary.system_energy_joules_per_frame = (
+            summary.energy_joules_per_frame + system.chip_link_joules + system.writing_joules
+        )
     return summary
 
 

@@ -50,7 +50,7 @@ def _most_host_work(mapping: Mapping) -> str:
     system = mapping.analysis.system
     times = list(system.host_segment_seconds)
     converting = sum(phase.host_seconds for phase in system.phases) - sum(times)
-    if not times or converting > max(times):
+    if not times or converting > sum(times):
         return f"converting the bridges' values takes {with_prefix(converting, 's')} a frame"
     slowest = max(range(len(times)), key=times.__getitem__)
     names = [entry.op.name for entry in mapping.host_graph.operators if entry.segment == slowest]

@@ -9,15 +9,23 @@ from typing import Any
 from maptools.core.age import age_seconds
 from maptools.support.files import atomic_write
 from maptools.support.text import printable
-from maptools.sweep.trade_offs import Row, accuracy_column, grouped, rate_column
+from maptools.sweep.trade_offs import (
+    AREA,
+    ENERGY,
+    RATE,
+    Row,
+    accuracy_column,
+    grouped,
+    system_column,
+)
 
-_AREA, _ENERGY = "area_mm2", "energy_joules_per_frame"
 # Each column's axis label, and the factor to that unit.
 _AXES = {
-    _AREA: ("area (mm²)", 1),
-    _ENERGY: ("energy per frame (µJ)", 1e6),
-    "frames_per_second": ("frames per second", 1),
-    "system_frames_per_second": ("frames per second of the system", 1),
+    AREA: ("area (mm²)", 1),
+    ENERGY: ("energy per frame (µJ)", 1e6),
+    f"system_{ENERGY}": ("energy per frame (µJ)", 1e6),
+    RATE: ("frames per second", 1),
+    f"system_{RATE}": ("frames per second of the system", 1),
     "top1": ("top-1 accuracy (%)", 100),
     "snr_db": ("signal of the outputs (dB)", 1),
     "adc_bits": ("ADC bits", 1),
@@ -68,11 +76,12 @@ def plot(path: Path, rows: list[Row], varied: list[str]) -> None:
 
 def _lines(rows: list[Row]) -> list[list[tuple[str, str]]]:
     """Return the x and y columns of each line's panels."""
-    points, accuracy = [(_AREA, _ENERGY), (_AREA, rate_column(rows))], accuracy_column(rows)
+    energy, accuracy = system_column(rows, ENERGY), accuracy_column(rows)
+    points = [(AREA, energy), (AREA, system_column(rows, RATE))]
     if not accuracy:
         return [points]
     curves = [(x, accuracy) for x in _CURVES if len({row.get(x) for row in rows} - {None}) > 1]
-    return [[*points, (_AREA, accuracy), (_ENERGY, accuracy)], *([curves] if curves else [])]
+    return [[*points, (AREA, accuracy), (energy, accuracy)], *([curves] if curves else [])]
 
 
 def _name(row: Row, axes: list[str]) -> str:
@@ -81,7 +90,7 @@ def _name(row: Row, axes: list[str]) -> str:
 
 def _draw_points(panel: Any, rows: list[Row], x: str, y: str, named: list[str]) -> None:
     groups: dict[str, list[Row]] = defaultdict(list)
-    for row in sorted(rows, key=lambda row: row[_AREA]):
+    for row in sorted(rows, key=lambda row: row[AREA]):
         name = _name(row, named)
         fits = name in groups or len(groups.keys() - {"others", "more of the best"}) < _MOST_LABELS
         groups["others" if not row["best"] else name if fits else "more of the best"].append(row)

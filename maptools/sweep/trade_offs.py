@@ -9,8 +9,7 @@ import numpy as np
 
 Row = dict[str, Any]
 
-# Each goal's column, and whether more is better.
-_GOALS = {"area_mm2": False, "energy_joules_per_frame": False}
+AREA, ENERGY, RATE = "area_mm2", "energy_joules_per_frame", "frames_per_second"
 _LUCK = "analog.seed"
 
 
@@ -34,17 +33,19 @@ def accuracy_column(rows: list[Row]) -> str | None:
     return next(measured, None)
 
 
-def rate_column(rows: list[Row]) -> str:
-    """Return the system's rate, unless a row lacks it, as one from release 1.0's journal does."""
-    is_known = all(row.get("system_frames_per_second") is not None for row in rows)
-    return "system_frames_per_second" if is_known else "frames_per_second"
+def system_column(rows: list[Row], column: str) -> str:
+    """Return the system's figure, unless a row lacks it, as one from release 1.0's journal does."""
+    is_known = all(row.get(f"system_{column}") is not None for row in rows)
+    return f"system_{column}" if is_known else column
 
 
 def mark_best(rows: list[Row]) -> None:
     """Set `best` on each row that no row of its model and age beats, and matches in the rest."""
     for members in grouped(rows, "model", "age").values():
         accuracy = accuracy_column(members)
-        goals = _GOALS | {rate_column(members): True}
+        # Each goal's column, and whether more is better.
+        goals = {AREA: False, system_column(members, ENERGY): False}
+        goals |= {system_column(members, RATE): True}
         goals |= {accuracy: True} if accuracy else {}
         costs = np.array([[row[name] for name in goals] for row in members], float)
         # Chips that differ only in the luck of their cells are one design, judged by its mean.

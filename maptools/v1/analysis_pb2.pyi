@@ -380,8 +380,9 @@ class Analysis(_message.Message):
           its bound. Writing is left out. The mapping is `simulated` if all programs are; otherwise
           the rate and all times are 0.
         - `busiest` has the busiest of each kind in any program; the earlier program wins a tie.
-        - Each chip has the area of its largest program. `mesh_area_mm2` is the largest of any program,
-          times the chips.
+        - Each chip has the area of all tiles and routers that any of its programs uses, and a tile
+          has the largest buffers that it needs in any. `mesh_area_mm2` is that of all chips, built of
+          equal tiles that can run any program.
         """
 
     @_builtins.property

@@ -57,6 +57,7 @@ class Summary(_message.Message):
     PHASES_FIELD_NUMBER: _builtins.int
     SYSTEM_FRAMES_PER_SECOND_FIELD_NUMBER: _builtins.int
     SYSTEM_LATENCY_SECONDS_FIELD_NUMBER: _builtins.int
+    SYSTEM_ENERGY_JOULES_PER_FRAME_FIELD_NUMBER: _builtins.int
     tiles: _builtins.int
     """Over all programs."""
     mesh_width: _builtins.int
@@ -132,6 +133,10 @@ class Summary(_message.Message):
     system_frames_per_second: _builtins.float
     """These two repeat the SystemAnalysis, and are absent without it."""
     system_latency_seconds: _builtins.float
+    system_energy_joules_per_frame: _builtins.float
+    """`energy_joules_per_frame` with the SystemAnalysis's links between chips and writing. The host
+    and its bus are left out. Absent without a SystemAnalysis.
+    """
     def __init__(
         self,
         *,
@@ -168,10 +173,11 @@ class Summary(_message.Message):
         phases: _builtins.int | None = ...,
         system_frames_per_second: _builtins.float | None = ...,
         system_latency_seconds: _builtins.float | None = ...,
+        system_energy_joules_per_frame: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_adc_channel_snr_db", b"_adc_channel_snr_db", "_adc_snr_db", b"_adc_snr_db", "_chips", b"_chips", "_device_mac_share", b"_device_mac_share", "_integer_channel_snr_db", b"_integer_channel_snr_db", "_integer_snr_db", b"_integer_snr_db", "_mac_utilization", b"_mac_utilization", "_phases", b"_phases", "_reads_per_frame", b"_reads_per_frame", "_system_frames_per_second", b"_system_frames_per_second", "_system_latency_seconds", b"_system_latency_seconds", "_tops", b"_tops", "_tops_per_watt", b"_tops_per_watt", "adc_channel_snr_db", b"adc_channel_snr_db", "adc_snr_db", b"adc_snr_db", "chips", b"chips", "device_mac_share", b"device_mac_share", "integer_channel_snr_db", b"integer_channel_snr_db", "integer_snr_db", b"integer_snr_db", "mac_utilization", b"mac_utilization", "phases", b"phases", "reads_per_frame", b"reads_per_frame", "system_frames_per_second", b"system_frames_per_second", "system_latency_seconds", b"system_latency_seconds", "tops", b"tops", "tops_per_watt", b"tops_per_watt"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_adc_channel_snr_db", b"_adc_channel_snr_db", "_adc_snr_db", b"_adc_snr_db", "_chips", b"_chips", "_device_mac_share", b"_device_mac_share", "_integer_channel_snr_db", b"_integer_channel_snr_db", "_integer_snr_db", b"_integer_snr_db", "_mac_utilization", b"_mac_utilization", "_phases", b"_phases", "_reads_per_frame", b"_reads_per_frame", "_system_energy_joules_per_frame", b"_system_energy_joules_per_frame", "_system_frames_per_second", b"_system_frames_per_second", "_system_latency_seconds", b"_system_latency_seconds", "_tops", b"_tops", "_tops_per_watt", b"_tops_per_watt", "adc_channel_snr_db", b"adc_channel_snr_db", "adc_snr_db", b"adc_snr_db", "chips", b"chips", "device_mac_share", b"device_mac_share", "integer_channel_snr_db", b"integer_channel_snr_db", "integer_snr_db", b"integer_snr_db", "mac_utilization", b"mac_utilization", "phases", b"phases", "reads_per_frame", b"reads_per_frame", "system_energy_joules_per_frame", b"system_energy_joules_per_frame", "system_frames_per_second", b"system_frames_per_second", "system_latency_seconds", b"system_latency_seconds", "tops", b"tops", "tops_per_watt", b"tops_per_watt"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_adc_channel_snr_db", b"_adc_channel_snr_db", "_adc_snr_db", b"_adc_snr_db", "_chips", b"_chips", "_device_mac_share", b"_device_mac_share", "_integer_channel_snr_db", b"_integer_channel_snr_db", "_integer_snr_db", b"_integer_snr_db", "_mac_utilization", b"_mac_utilization", "_phases", b"_phases", "_reads_per_frame", b"_reads_per_frame", "_system_frames_per_second", b"_system_frames_per_second", "_system_latency_seconds", b"_system_latency_seconds", "_tops", b"_tops", "_tops_per_watt", b"_tops_per_watt", "adc_channel_snr_db", b"adc_channel_snr_db", "adc_snr_db", b"adc_snr_db", "area_mm2", b"area_mm2", "bridge_load", b"bridge_load", "bridges", b"bridges", "buffer_values", b"buffer_values", "chips", b"chips", "device_conv_share", b"device_conv_share", "device_mac_share", b"device_mac_share", "device_segments", b"device_segments", "energy_joules_per_frame", b"energy_joules_per_frame", "frames_per_second", b"frames_per_second", "hop_load", b"hop_load", "hop_load_bound", b"hop_load_bound", "host_operators", b"host_operators", "integer_channel_snr_db", b"integer_channel_snr_db", "integer_snr_db", b"integer_snr_db", "latency_seconds", b"latency_seconds", "mac_utilization", b"mac_utilization", "max_conflicts", b"max_conflicts", "mesh_height", b"mesh_height", "mesh_width", b"mesh_width", "peak_load", b"peak_load", "peak_load_bound", b"peak_load_bound", "phases", b"phases", "reads_per_frame", b"reads_per_frame", "system_frames_per_second", b"system_frames_per_second", "system_latency_seconds", b"system_latency_seconds", "tiles", b"tiles", "tops", b"tops", "tops_per_watt", b"tops_per_watt", "utilization", b"utilization", "virtual_channels", b"virtual_channels"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_adc_channel_snr_db", b"_adc_channel_snr_db", "_adc_snr_db", b"_adc_snr_db", "_chips", b"_chips", "_device_mac_share", b"_device_mac_share", "_integer_channel_snr_db", b"_integer_channel_snr_db", "_integer_snr_db", b"_integer_snr_db", "_mac_utilization", b"_mac_utilization", "_phases", b"_phases", "_reads_per_frame", b"_reads_per_frame", "_system_energy_joules_per_frame", b"_system_energy_joules_per_frame", "_system_frames_per_second", b"_system_frames_per_second", "_system_latency_seconds", b"_system_latency_seconds", "_tops", b"_tops", "_tops_per_watt", b"_tops_per_watt", "adc_channel_snr_db", b"adc_channel_snr_db", "adc_snr_db", b"adc_snr_db", "area_mm2", b"area_mm2", "bridge_load", b"bridge_load", "bridges", b"bridges", "buffer_values", b"buffer_values", "chips", b"chips", "device_conv_share", b"device_conv_share", "device_mac_share", b"device_mac_share", "device_segments", b"device_segments", "energy_joules_per_frame", b"energy_joules_per_frame", "frames_per_second", b"frames_per_second", "hop_load", b"hop_load", "hop_load_bound", b"hop_load_bound", "host_operators", b"host_operators", "integer_channel_snr_db", b"integer_channel_snr_db", "integer_snr_db", b"integer_snr_db", "latency_seconds", b"latency_seconds", "mac_utilization", b"mac_utilization", "max_conflicts", b"max_conflicts", "mesh_height", b"mesh_height", "mesh_width", b"mesh_width", "peak_load", b"peak_load", "peak_load_bound", b"peak_load_bound", "phases", b"phases", "reads_per_frame", b"reads_per_frame", "system_energy_joules_per_frame", b"system_energy_joules_per_frame", "system_frames_per_second", b"system_frames_per_second", "system_latency_seconds", b"system_latency_seconds", "tiles", b"tiles", "tops", b"tops", "tops_per_watt", b"tops_per_watt", "utilization", b"utilization", "virtual_channels", b"virtual_channels"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__adc_channel_snr_db: _TypeAlias = _typing.Literal["adc_channel_snr_db"]  # noqa: Y015
     _WhichOneofArgType__adc_channel_snr_db: _TypeAlias = _typing.Literal["_adc_channel_snr_db", b"_adc_channel_snr_db"]  # noqa: Y015
@@ -191,6 +197,8 @@ class Summary(_message.Message):
     _WhichOneofArgType__phases: _TypeAlias = _typing.Literal["_phases", b"_phases"]  # noqa: Y015
     _WhichOneofReturnType__reads_per_frame: _TypeAlias = _typing.Literal["reads_per_frame"]  # noqa: Y015
     _WhichOneofArgType__reads_per_frame: _TypeAlias = _typing.Literal["_reads_per_frame", b"_reads_per_frame"]  # noqa: Y015
+    _WhichOneofReturnType__system_energy_joules_per_frame: _TypeAlias = _typing.Literal["system_energy_joules_per_frame"]  # noqa: Y015
+    _WhichOneofArgType__system_energy_joules_per_frame: _TypeAlias = _typing.Literal["_system_energy_joules_per_frame", b"_system_energy_joules_per_frame"]  # noqa: Y015
     _WhichOneofReturnType__system_frames_per_second: _TypeAlias = _typing.Literal["system_frames_per_second"]  # noqa: Y015
     _WhichOneofArgType__system_frames_per_second: _TypeAlias = _typing.Literal["_system_frames_per_second", b"_system_frames_per_second"]  # noqa: Y015
     _WhichOneofReturnType__system_latency_seconds: _TypeAlias = _typing.Literal["system_latency_seconds"]  # noqa: Y015
@@ -217,6 +225,8 @@ class Summary(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__phases) -> _WhichOneofReturnType__phases | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__reads_per_frame) -> _WhichOneofReturnType__reads_per_frame | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__system_energy_joules_per_frame) -> _WhichOneofReturnType__system_energy_joules_per_frame | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__system_frames_per_second) -> _WhichOneofReturnType__system_frames_per_second | None: ...
     @_typing.overload

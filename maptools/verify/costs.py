@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from maptools.v1.analysis_pb2 import Analysis
 from maptools.v1.chip_pb2 import AdcCost, TileBuffers
 from maptools.verify.buffers import BUFFER_KINDS
+from maptools.verify.mesh import Place
 from maptools.verify.operators import size_of
 from maptools.verify.pixels import pack_of
 from maptools.verify.problems import Problems, in_turn, true_figures
@@ -25,7 +26,7 @@ def check_costs(analysis: Analysis, work: Workload) -> Problems:
             analysis, "analysis", weight_bits=work.weight_bits, activation_bits=work.activation_bits
         ),
         _check_energy(analysis, work),
-        _check_area(analysis, work),
+        check_area(analysis, [work], 1),
     )
 
 
@@ -89,8 +90,10 @@ def _check_energy(analysis: Analysis, work: Workload) -> Problems:
     yield from true_figures(analysis.energy_joules, "analysis.energy_joules", **totals)
 
 
-def _check_area(analysis: Analysis, work: Workload) -> Problems:
-    chip, costs, tiles = work.chip, work.chip.costs, work.deployed
+def check_area(analysis: Analysis, works: Sequence[Workload], chips: int) -> Problems:
+    """`works` are the programs that the analysis covers, which go round these many chips."""
+    work = works[0]
+    chip, costs = work.chip, work.chip.costs
     array = work.array
     subarrays = array.down(chip.crossbar.rows) * array.across(chip.crossbar.cols)
     cells = subarrays * array.height * array.width * work.cells_a_slice
@@ -111,21 +114,24 @@ def _check_area(analysis: Analysis, work: Workload) -> Problems:
     def area_of(buffers: TileBuffers) -> float:
         return max(bits_of(buffers), 8 * costs.tile_memory_bytes) * costs.buffer_mm2_per_bit
 
-    totals = {name: len(tiles) * area for name, area in fixed.items()} | {"buffers": 0.0}
-    layers: dict[int, float] = defaultdict(float)
-    for tile in tiles:
-        totals["buffers"] += (area := area_of(tile.buffers))
-        layers[tile.id.layer] += bare + area
-    totals["routers"] += len(work.routers - {one.place for one in work.tiles}) * fixed["routers"]
+    def room_for(sizes: list[TileBuffers]) -> TileBuffers:
+        sizes = [max(sizes, key=bits_of)] if costs.tile_memory_bytes else sizes
+        return TileBuffers(**{kind: max(getattr(s, kind) for s in sizes) for kind in BUFFER_KINDS})
+
+    sites, layers = defaultdict(list), defaultdict[int, float](float)
+    routers: set[tuple[int, Place]] = set()
+    for number, program in enumerate(works):
+        routers.update((number % chips, place) for place in program.routers)
+        for one, tile in zip(program.tiles, program.deployed, strict=True):
+            sites[number % chips, one.place].append(tile.buffers)
+            layers[tile.id.layer] += bare + area_of(tile.buffers)
+    totals = {name: len(sites) * area for name, area in fixed.items()}
+    totals["buffers"] = sum(area_of(room_for(sizes)) for sizes in sites.values())
+    totals["routers"] += len(routers - sites.keys()) * fixed["routers"]
     yield from true_figures(analysis.areas_mm2, "analysis.areas_mm2", **totals)
     for index, area in enumerate(layers.values()):
         yield from true_figures(analysis.layers[index], f"analysis.layers[{index}]", area_mm2=area)
-    sizes = [tile.buffers for tile in tiles]
-    largest = TileBuffers(
-        **{kind: max(getattr(one, kind) for one in sizes) for kind in BUFFER_KINDS}
-    )
-    if costs.tile_memory_bytes:
-        largest.CopyFrom(max(sizes, key=bits_of))
+    largest = room_for([buffers for sizes in sites.values() for buffers in sizes])
     largest.MergeFrom(chip.buffers)
-    sites = work.deployment.mesh.width * work.deployment.mesh.height
-    yield from true_figures(analysis, "analysis", mesh_area_mm2=sites * (bare + area_of(largest)))
+    tiles = chips * work.deployment.mesh.width * work.deployment.mesh.height
+    yield from true_figures(analysis, "analysis", mesh_area_mm2=tiles * (bare + area_of(largest)))

@@ -79,8 +79,15 @@ def check_summary(mapping: Mapping) -> Problems:
     for name in _ANALYSIS_FIGURES:
         is_gone = not mapping.HasField("origin_graph") and not mapping.HasField("analysis")
         derived[name] = None if is_gone else getattr(mapping.analysis, name)
+    system = mapping.analysis.system
     for name in ("frames_per_second", "latency_seconds"):
-        derived[f"system_{name}"] = None if is_gone else getattr(mapping.analysis.system, name)
+        derived[f"system_{name}"] = None if is_gone else getattr(system, name)
+    joules = (
+        mapping.analysis.energy_joules_per_frame,
+        system.chip_link_joules,
+        system.writing_joules,
+    )
+    derived["system_energy_joules_per_frame"] = None if is_gone else sum(joules)
     derived.update(_throughput_figures(mapping, derived))
     present = dict(mapping.summary.ListFields())
     yield from check_signal_figures(mapping)

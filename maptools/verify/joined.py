@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from maptools.v1.analysis_pb2 import Analysis, Breakdown, BufferShortfall, ResourceUse
 from maptools.v1.deployment_pb2 import Deployment
 from maptools.verify.analysis import check_lists, check_totals
+from maptools.verify.costs import check_area
 from maptools.verify.problems import (
     Problems,
     in_turn,
@@ -16,6 +17,7 @@ from maptools.verify.problems import (
     true_figures,
 )
 from maptools.verify.programs import turns_of
+from maptools.verify.workload import Workload
 
 
 def pace_of(analysis: Analysis) -> float:
@@ -23,12 +25,14 @@ def pace_of(analysis: Analysis) -> float:
     return analysis.frames_per_second or analysis.bound_frames_per_second
 
 
-def check_joined(analysis: Analysis, deployment: Deployment) -> Problems:
+def check_joined(analysis: Analysis, deployment: Deployment, works: Sequence[Workload]) -> Problems:
     chips = turns_of(deployment.programs).chips
     return in_turn(
         check_lists(analysis, deployment.tiles),
         _check_rates(analysis, chips),
-        _check_costs(analysis, chips),
+        _check_costs(analysis),
+        # A stripped artifact may lack its chip.
+        check_area(analysis, works, chips) if works[0].chip.HasField("costs") else iter(()),
         _check_busiest(analysis),
         _check_segments_and_shortfalls(analysis),
         _check_tiles(analysis),
@@ -62,17 +66,13 @@ def _added(breakdowns: Iterable[Breakdown]) -> dict[str, float]:
     return totals
 
 
-def _check_costs(analysis: Analysis, chips: int) -> Problems:
+def _check_costs(analysis: Analysis) -> Problems:
     parts = analysis.programs
     joules = _added(part.energy_joules for part in parts)
     yield from true_figures(analysis.energy_joules, "analysis.energy_joules", **joules)
-    largest = (max(parts[chip::chips], key=lambda part: part.area_mm2) for chip in range(chips))
-    areas = _added(part.areas_mm2 for part in largest)
-    yield from true_figures(analysis.areas_mm2, "analysis.areas_mm2", **areas)
     yield from true_figures(
         analysis,
         "analysis",
-        mesh_area_mm2=chips * max(part.mesh_area_mm2 for part in parts),
         weight_bits=parts[0].weight_bits,
         activation_bits=parts[0].activation_bits,
     )

@@ -255,7 +255,7 @@ def _estimate_checks(
         problems = in_program(first_failing(_work_checks(own, work, grid)), number, len(works))
         yield _moved(problems, f"analysis.programs[{number}]") if analysis.programs else problems
     if analysis.programs:
-        yield check_joined(analysis, deployment)
+        yield check_joined(analysis, deployment, works)
     if analysis.HasField("system"):
         yield check_system(mapping, works)
 

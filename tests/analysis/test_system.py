@@ -131,3 +131,27 @@ def test_work_that_depends_on_the_data_gets_a_warning(tmp_path):
     found = model.op("Cast", model.op("NonZero", y), to=1)
     artifact = maptools.compile(model.save(tmp_path / "m.onnx", found))
     assert [warning.code for warning in artifact.mapping.warnings] == ["host_time_unknown"]
+
+
+def test_a_chip_has_the_largest_buffer_of_each_kind_over_its_phases(tmp_path):
+    """The first layer needs the larger window buffer, and only the second has a Pool."""
+    model, x = chain(4, 2, size=(8, 8), kernel=(3, 3))
+    y = model.op("MaxPool", model.conv(x, 2, 8, (1, 1)), kernel_shape=[2, 2], strides=[2, 2])
+    path, keys = model.save(tmp_path / "m.onnx", y), {"mesh": "1x1", "reprogram": True}
+    artifact = maptools.compile(path, chip=CHIP, set={"costs.buffer_mm2_per_bit": 1}, **keys)
+    first, second = (tile.buffers for tile in artifact.mapping.deployment.tiles)
+    assert first.window > second.window
+    assert second.pool > first.pool
+    analysis = artifact.mapping.analysis
+    merge_bits = max(first.merge, second.merge) * artifact.mapping.chip.precision.accumulator_bits
+    assert analysis.areas_mm2.buffers == 8 * (first.window + second.pool) + merge_bits
+    assert analysis.mesh_area_mm2 == approx(analysis.area_mm2)
+
+
+def test_the_systems_energy_counts_links_and_writing(tmp_path):
+    model, y = chain(2, 4, 3)
+    path = model.save(tmp_path / "m.onnx", y)
+    # The cut carries 24 values of 8 bits, and the layers have 8 and 12 cells.
+    for keys, more in (({"chips": 2}, 192), ({"reprogram": True}, 20)):
+        summary = maptools.compile(path, chip=CHIP, mesh="1x1", **keys).summary
+        assert summary.system_energy_joules_per_frame == summary.energy_joules_per_frame + more

@@ -100,6 +100,45 @@ def test_two_programs_draw_other_noise_at_one_position(tmp_path):
             assert np.array_equal(trace["tile/0,0,0,0/sums"], trace["tile/1,0,0,0/sums"]) != analog
 
 
+def test_stuck_cells_stay_with_their_chip_through_its_phases(tmp_path):
+    model, x = chain(8)
+    weights = model.random(8, 8, 1, 1)
+    path = model.save(
+        tmp_path / "m.onnx", model.op("Conv", x, weights), model.op("Conv", x, weights[:5])
+    )
+    for keys in ({"chips": 2}, {"reprogram": True}):
+        keys |= {"mesh": "1x1", "quantize": 8, "random_calibration": True}
+        faults = {"analog.stuck_at_zero": 0.3, "precision.adc_bits": 24}
+        simulator = Simulator(maptools.compile(path, **keys, set=faults), True)
+        trace = simulator.trace(reference(path)[0])[1]
+        wide, narrow = (trace[f"tile/{layer},0,0,0/sums"] for layer in (0, 1))
+        assert np.array_equal(wide[..., :5], narrow) == ("reprogram" in keys)
+
+
+def test_a_rate_that_one_copy_reaches_in_phases_takes_no_more_tiles():
+    keys = {"xbar": "50x20", "mesh": "5x5", "reprogram": True}
+    plain = digits(**keys).summary
+    assert digits(**keys, fps=0.9 * plain.frames_per_second).summary.tiles == plain.tiles
+    with pytest.raises(FitError, match=r"most that was found .* each of 2 phases was planned"):
+        digits(**keys, fps=10 * plain.frames_per_second)
+
+
+def test_copies_that_must_be_written_for_few_frames_get_a_warning():
+    artifact = digits(xbar="50x20", mesh="5x5", reprogram=True, replicate=True)
+    assert [each.code for each in artifact.mapping.warnings] == ["copies_cost_writing"]
+    assert not maptools.compile(artifact, batch=1000).mapping.warnings
+
+
+def test_resuming_on_a_chip_without_a_mesh_says_so():
+    with pytest.raises(OptionError, match="need the size of a chip"):
+        maptools.compile(digits(xbar="50x20", mesh="3x3", chips="auto"), chip="basic")
+
+
+def test_on_a_chip_with_faults_a_refusal_offers_only_a_least_number():
+    with pytest.raises(FitError, match='on at least 2 chips with chips="auto", or in at least 2'):
+        digits(xbar="50x20", mesh="5x4", set={"dead_tiles": [[4, 0]]})
+
+
 def test_a_refusal_offers_the_chips_or_phases_that_it_takes():
     with pytest.raises(FitError, match=r"on 4 chips with chips=4, or in 4 phases with `reprogram`"):
         digits(xbar="50x20", mesh="3x3")

@@ -179,6 +179,16 @@ def test_the_best_are_those_that_nothing_beats():
     assert [row["best"] for row in rows] == [True, True, False, True, True, True]
 
 
+def test_the_best_are_judged_by_the_systems_energy():
+    same = {"model": "m", "status": "ok", "area_mm2": 1, "frames_per_second": 1}
+    rows = [
+        same | {"energy_joules_per_frame": own, "system_energy_joules_per_frame": whole}
+        for own, whole in ((1, 5), (2, 2))
+    ]
+    mark_best(rows)
+    assert [row["best"] for row in rows] == [False, True]
+
+
 def test_a_sweep_file_as_people_save_it(tmp_path):
     typed = (
         FILE.replace("models", "Model").replace("16x4", "16×4").replace("reverse-s", "REVERSE_S")

@@ -157,7 +157,9 @@ def test_without_the_chip_the_headline_must_follow_from_the_phases():
     assert unnoticed(artifact, paths) == []
 
 
-@pytest.mark.parametrize("name", ["system_frames_per_second", "system_latency_seconds"])
+@pytest.mark.parametrize(
+    "name", ["system_frames_per_second", "system_latency_seconds", "system_energy_joules_per_frame"]
+)
 def test_the_summary_repeats_the_system(name):
     artifact = in_programs()
     setattr(artifact.mapping.summary, name, 2 * getattr(artifact.mapping.summary, name))

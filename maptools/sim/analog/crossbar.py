@@ -15,7 +15,7 @@ from maptools.core.regions import Footprint
 from maptools.core.stage_table import require_stage
 from maptools.core.tensors import Array
 from maptools.sim.analog.encoding import Encoding, convert
-from maptools.sim.analog.programming import READ, CellErrors
+from maptools.sim.analog.programming import READ, STUCK, CellErrors
 from maptools.sim.checks import Shape, damage, require, require_size
 from maptools.sim.crossbar import Crossbar
 from maptools.sim.device import MakeCrossbar
@@ -43,7 +43,8 @@ def analog_crossbars(mapping: Mapping, age: float) -> MakeCrossbar:
         chip.array.device.CopyFrom(mapping.chip.array.device)
         chip.array.wires.CopyFrom(mapping.chip.array.wires)
     _require_possible(chip, "the chip")
-    return partial(AnalogCrossbar, errors=CellErrors(chip, age), multiplier=ByteMultiplier())
+    errors = CellErrors(chip, age, any(program.phase for program in deployment.programs))
+    return partial(AnalogCrossbar, errors=errors, multiplier=ByteMultiplier())
 
 
 def check_adcs(deployment: Deployment, purpose: str) -> None:
@@ -101,6 +102,7 @@ class AnalogCrossbar(Crossbar):
     ) -> None:
         super().__init__(tile, footprint, streams, deployment, params)
         self._errors, self._multiplier = errors, multiplier
+        self._chip = deployment.programs[tile.program].chip if deployment.programs else 0
         self._encoding = encoding = Encoding(deployment, self.is_unsigned)
         self._groups = encoding.row_groups(self.windows.rows)
         layout, columns = encoding.layout, self.reads.channels
@@ -246,7 +248,9 @@ class AnalogCrossbar(Crossbar):
 
     def _generator(self, *purpose: int) -> np.random.Generator:
         # As if the programs' meshes lay side by side, so that each tile has its own numbers.
-        x = self.tile.program * MAX_MESH_SIDE + self.tile.position.x
+        # Stuck cells belong to the chip.
+        mesh = self._chip if purpose[0] == STUCK else self.tile.program
+        x = mesh * MAX_MESH_SIDE + self.tile.position.x
         key = x, self.tile.position.y, *purpose
         seed = np.random.SeedSequence(self._errors.analog.seed, spawn_key=key)
         return np.random.default_rng(seed)

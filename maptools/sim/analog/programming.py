@@ -13,7 +13,7 @@ from maptools.v1.array_pb2 import DEVICE_MODEL_IDEAL
 from maptools.v1.chip_pb2 import Chip
 
 # Each kind of error has random numbers of its own, so that turning one on leaves the others alone.
-_PROGRAMMING, _STUCK, READ, _DEVICE = range(4)
+_PROGRAMMING, STUCK, READ, _DEVICE = range(4)
 
 # Gives the tile's random numbers for the purpose with these numbers.
 Generators = Callable[..., np.random.Generator]
@@ -29,7 +29,9 @@ class Programmed(NamedTuple):
 class CellErrors:
     """All that keeps a chip's cells from holding their levels."""
 
-    def __init__(self, chip: Chip, age: float) -> None:
+    def __init__(self, chip: Chip, age: float, is_rewritten: bool = False) -> None:
+        # Stuck cells stay where they are, however much of the crossbar each phase fills.
+        self._whole = (chip.crossbar.cols, chip.crossbar.rows) if is_rewritten else None
         self.analog, self._age = chip.analog, age
         self._device, self._wires = device, wires = chip.array.device, chip.array.wires
         self._has_model = device.model > DEVICE_MODEL_IDEAL or bool(device.programming_error)
@@ -76,7 +78,9 @@ class CellErrors:
             if not layout.is_signed:
                 np.maximum(cells, -off, out=cells)
         if errors.stuck_at_zero or errors.stuck_at_max:
-            luck = generators(_STUCK).random(cells.shape)
+            *planes, columns, rows = cells.shape
+            luck = generators(STUCK).random((*planes, *(self._whole or (columns, rows))))
+            luck = luck[..., :columns, :rows]
             cells[luck < errors.stuck_at_max] = top
             if layout.is_signed:
                 cells[luck < errors.stuck_at_max / 2] = -top
