@@ -272,8 +272,8 @@ class PhysicalArray(_message.Message):
     - from 0 to 2^n - 1 where no sum can be negative, which takes OFFSET cells or pairs that are
       subtracted digitally, and either unsigned inputs or bit planes;
     - from -(2^(n - 1) - 1) to 2^(n - 1) - 1 otherwise.
-    The tile adds code * step times the places of the slice and of the read, and rounds the total
-    to the nearest integer.
+    The tile adds code * step times the places of the slice and of the read, and subtracts any offset.
+    It then rounds this total, its partial sum, to the nearest integer (ties to even).
     """
 
     DESCRIPTOR: _descriptor.Descriptor

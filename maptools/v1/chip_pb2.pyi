@@ -503,7 +503,13 @@ Global___Costs: _TypeAlias = Costs  # noqa: Y015
 
 @_typing.final
 class TileBuffers(_message.Message):
-    """Sizes of a tile's buffers, in values. In a Chip, an absent size is unlimited."""
+    """Sizes of a tile's buffers, in values. In a Chip, an absent size is unlimited.
+
+    A value in `merge` has Precision.accumulator_bits, and one in the others has
+    Precision.activation_bits. The Analysis counts them so. But what an AveragePool reads is wider:
+    up to 8 bits after a table, and up to 16 without one (see TileQuantConfig.sum_min). A chip must
+    keep all those bits. How it stores them, or whether it keeps running sums, is up to the chip.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 

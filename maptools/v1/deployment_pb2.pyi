@@ -166,8 +166,10 @@ class DeployedTile(_message.Message):
     At least 1. For each input bit plane the ADC gives sum / adc_step, rounded to the
     nearest integer (ties to even) and saturated to Precision.adc_bits; the tile
     multiplies that by adc_step and by the plane's weight, which is negative for the
-    sign plane. Unsigned cast inputs have no sign plane. An accumulator that analog errors
-    push past Precision.accumulator_bits saturates. An exact runtime ignores this field.
+    sign plane. Unsigned cast inputs have no sign plane. An exact runtime ignores this field.
+
+    Rounding and analog errors can push a sum past Precision.accumulator_bits. It then saturates
+    in two places only: as `acc`, after the bias, and where a root hands it to `sums_output`.
 
     With Deployment.array, PhysicalArray says what is converted, and to which codes. A sum then
     counts in a cell's levels times the inputs' digits.
@@ -356,7 +358,10 @@ class Router(_message.Message):
     def position(self) -> _geometry_pb2.PhysicalTile: ...
     @_builtins.property
     def packet_table(self) -> _containers.RepeatedCompositeFieldContainer[Global___PacketRoute]:
-        """At most one row for each input and virtual channel."""
+        """At most one row for each input and virtual channel. Every packet finds a row at each router
+        that it reaches, and a runtime refuses an artifact in which one would not. What a router
+        does with such a packet is up to the chip.
+        """
 
     @_builtins.property
     def merge(self) -> Global___MergeRoute:
@@ -389,6 +394,11 @@ class Deployment(_message.Message):
     several, a chip must hold a segment's program before that segment runs. To write it less often,
     run `batch` frames through each phase before the next. A tile keeps nothing from one image to
     the next.
+
+    No marker ends an image or a frame. A stream has the pixels of one image after those of the
+    last, and a reader counts them: a bridge has the size of its view, and a tile's input that of
+    its picture or rectangle, even where no window reads the last pixels. Each tile has as many
+    images in a frame as the bridges that feed it. Headers, flits and flow control are up to the chip.
     """
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -410,7 +420,13 @@ class Deployment(_message.Message):
     no result.
     """
     @_builtins.property
-    def mesh(self) -> _chip_pb2.Mesh: ...
+    def mesh(self) -> _chip_pb2.Mesh:
+        """`mesh` and `crossbar` are the sizes for which the artifact was compiled, and the least that
+        a chip needs to run it. A larger chip gives the same integers if it keeps each position,
+        row and column, counted from 0, and leaves the rest idle. The figures of the Analysis and the
+        simulated errors of cells and wires hold only for these very sizes.
+        """
+
     @_builtins.property
     def crossbar(self) -> _chip_pb2.Crossbar: ...
     @_builtins.property

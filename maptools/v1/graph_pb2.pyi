@@ -328,6 +328,10 @@ Global___ImageView: _TypeAlias = ImageView  # noqa: Y015
 class Bridge(_message.Message):
     """Some channels of a tensor that cross the host bus. On the device they are a stream:
     pixels in raster order, each with the channels of `channels`.
+
+    The schema fixes the integers of a stream. How a bus packs those of fewer than 8 bits is up to
+    the chip. In the C++ library, the conformance vectors and an export, each takes a whole byte:
+    a signed one is sign-extended, and an unsigned one has zeros above it.
     """
 
     DESCRIPTOR: _descriptor.Descriptor

@@ -206,11 +206,14 @@ class TileQuantConfig(_message.Message):
     Each tile of the cluster sums input * weight over its rows, and the merge tree adds
     these partial sums. For column c of the root, with gather input g (0 without Add):
 
-        acc = merged partial sums + bias[c]
+        acc = merged partial sums + bias[xbar_ocfg.first + c]
         sum = (acc * rescales[c].multiplier + g * gather_multipliers[c]
                + ((1 << rescales[c].shift) >> 1)) >> rescales[c].shift
         sum = min(max(sum, sum_min), sum_max)
         out = table[sum - sum_min] if there is a table, else sum
+
+    The bias is 0 without the Bias step. It is a param of the whole layer, and so is a table for
+    each channel, of which column c uses row xbar_ocfg.first + c. The lists below are the tile's own.
 
     Then MaxPool and Rsz pick among these values. AveragePool adds the values in its
     window, applies the rescale for the window's divisor and saturates to
@@ -218,7 +221,8 @@ class TileQuantConfig(_message.Message):
 
     The compiler proves that `acc` and every partial sum fit Precision.accumulator_bits
     for all inputs, so nothing wraps or saturates before `sum`, and the order of
-    additions does not matter. The line for `sum` needs 64 bits.
+    additions does not matter. The line for `sum` needs 64 bits. Only ADCs and analog errors
+    can take `acc` further: see DeployedTile.adc_step.
 
     These integers are the whole activation step: a runtime does not read
     Activation.mode on a quantized tile. Relu, for one, is sum_min = 0 and no table.

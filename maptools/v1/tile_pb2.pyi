@@ -59,7 +59,11 @@ Global___InputRun: _TypeAlias = InputRun  # noqa: Y015
 
 @_typing.final
 class InputChannelConfig(_message.Message):
-    """The crossbar's rows, in order from row 0. Rows past the last run are unused."""
+    """The crossbar's rows, in order from row 0. Rows past the last run are unused: they get no
+    input, so they add nothing to any sum, leak or offset. What their cells hold is up to the chip,
+    and so are the cells of unused columns, whose sums are dropped. A row that reads padding is
+    used, and its input is 0.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
