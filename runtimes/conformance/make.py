@@ -6,6 +6,7 @@ A vector that exists is never written again, as runtimes everywhere are held to 
 import json
 import sys
 import tempfile
+import warnings
 from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
@@ -14,16 +15,28 @@ from typing import Any
 import numpy as np
 
 import maptools
-from maptools.core.tensors import Array, numpy_dtype
+from maptools.core.errors import DataWarning
+from maptools.core.tensors import numpy_dtype
 from maptools.sim import Simulator
 from maptools.support.files import atomic_write
+from maptools.tiling.clusters import Clusters
 from maptools.v1.graph_pb2 import BRIDGE_DIRECTION_TO_DEVICE
 from maptools.v1.mapping_pb2 import Mapping
 from maptools.v1.replication_pb2 import ClusterPlan, Replication
 from maptools.v1.tensor_pb2 import TensorInfo
-from runtimes.conformance.models import RECIPES, Recipe
+from runtimes.conformance import adcs, arithmetic, bridges, models, shapes
+from runtimes.conformance.crafting import make_adcs_exact
+from runtimes.conformance.recipe import Frame, Recipe, strip
+from runtimes.conformance.refusals import DAMAGES, Files
+from runtimes.conformance.tile_values import as_json, tile_values
+from runtimes.conformance.unsound import BASE, FLAWS
 from tests.onnx_models import Model
 from tests.replicated import compile_with_plan
+
+RECIPES = {
+    "vectors": [*models.RECIPES, *arithmetic.RECIPES, *bridges.RECIPES, *shapes.RECIPES],
+    "adc_vectors": adcs.RECIPES,
+}
 
 
 def write(folder: Path, name: str, data: bytes) -> str:
@@ -34,16 +47,18 @@ def write(folder: Path, name: str, data: bytes) -> str:
 
 
 def replication(recipe: Recipe, mapping: Mapping) -> Replication:
+    plans = dict(zip(range(len(mapping.device_graph.operators)), recipe.plans, strict=True))
     return Replication(
         clusters=[
             ClusterPlan(
-                layer=layer.id,
-                channels={"end": layer.config.conv.output_channels},
+                layer=cluster.layer.id,
+                channels={"first": cluster.first, "end": cluster.end},
                 pack={"height": plan.pack[0], "width": plan.pack[1]},
                 row_cuts=plan.row_cuts,
                 column_cuts=plan.column_cuts,
             )
-            for layer, plan in zip(mapping.device_graph.operators, recipe.plans, strict=True)
+            for cluster in Clusters(mapping.device_graph, mapping.chip.crossbar.cols, 10**6).all
+            for plan in [plans[cluster.layer.id]]
         ]
     )
 
@@ -62,7 +77,7 @@ def compile_recipe(recipe: Recipe) -> maptools.Artifact:
     return maptools.compile(artifact) if "stop_after" in options else artifact
 
 
-def frame_for(artifact: maptools.Artifact) -> dict[str, Array]:
+def frame_for(artifact: maptools.Artifact) -> Frame:
     """Return noise, with values among it that saturate and values that lie halfway on a bridge."""
     rng, deployment = np.random.default_rng(1), artifact.mapping.deployment
     uncut = [bridge for bridge in deployment.bridges if not bridge.cut]
@@ -87,10 +102,16 @@ def with_host_tensors_as_outputs(artifact: maptools.Artifact) -> maptools.Artifa
     return exposed
 
 
-def make_vector(name: str, recipe: Recipe, folder: Path) -> dict[str, Any]:
-    artifact = compile_recipe(recipe)
-    deployment, frame = artifact.mapping.deployment, frame_for(artifact)
-    tensors, streams = Simulator(with_host_tensors_as_outputs(artifact)).trace(frame)
+def make_vector(recipe: Recipe, folder: Path, has_adcs: bool) -> dict[str, Any]:
+    name, artifact = recipe.build.__name__, compile_recipe(recipe)
+    if recipe.craft:
+        strip(artifact.mapping)
+        if not has_adcs:
+            make_adcs_exact(artifact)
+    deployment, frame = artifact.mapping.deployment, (recipe.craft or frame_for)(artifact)
+    maptools.verify(artifact)
+    simulator = Simulator(with_host_tensors_as_outputs(artifact), analog=has_adcs)
+    tensors, streams = simulator.trace(frame)
     tensors = {**frame, **tensors}
 
     def files(infos: Iterable[TensorInfo], stem: str) -> list[dict[str, str]]:
@@ -133,70 +154,61 @@ def make_vector(name: str, recipe: Recipe, folder: Path) -> dict[str, Any]:
     return vector
 
 
-def later_major(mapping: Mapping) -> None:
-    """The major version is one that no reader knows."""
-    mapping.format_version.major = 999
-
-
-def unknown_feature(mapping: Mapping) -> None:
-    """A required feature is one that no reader knows."""
-    mapping.required_features.append("never_defined")
-
-
-def altered_weights(mapping: Mapping) -> None:
-    """One bit of the weights differs from what their digest covers."""
-    blob = mapping.params.inline_data
-    mapping.params.inline_data = bytes([blob[0] ^ 1]) + blob[1:]
-
-
-def cut_short(mapping: Mapping) -> None:
-    """The file ends before its params, and so still parses."""
-    mapping.ClearField("params")
-
-
-def param_out_of_bounds(mapping: Mapping) -> None:
-    """A param's offset is so large that adding its size wraps in 64 bits."""
-    mapping.params.tensors[0].offset = 2**64 - 64
-
-
-def foreign_weights_file(mapping: Mapping) -> None:
-    """The weights file is not named by its digest."""
-    mapping.params.file_name = "../weights.bin"
-
-
-DAMAGES: list[Callable[[Mapping], None]] = [
-    later_major,
-    unknown_feature,
-    altered_weights,
-    cut_short,
-    param_out_of_bounds,
-    foreign_weights_file,
-]
-
-
-def make_refusal(damage: Callable[[Mapping], None], folder: Path) -> dict[str, Any]:
-    mapping = maptools.load(folder / "stripped" / "artifact.pb").to_message()
-    damage(mapping)
-    data = mapping.SerializeToString(deterministic=True)
+def make_refusal(
+    damage: Callable[[Mapping], Files | None], folder: Path, key: str, base: str
+) -> dict[str, Any]:
+    mapping = maptools.load(folder / base / "artifact.pb").to_message()
+    name, files = damage.__name__, damage(mapping) or {}
+    for file, content in files.items():
+        write(folder, f"{key}/{name}/{file}", content)
+    path = f"{key}/{name}/artifact.pb" if files else f"{key}/{name}.pb"
     return {
-        "name": damage.__name__,
+        "name": name,
         "description": damage.__doc__,
-        "artifact": write(folder, f"refused/{damage.__name__}.pb", data),
+        "artifact": write(folder, path, mapping.SerializeToString(deterministic=True)),
     }
+
+
+def stored_frame(artifact: maptools.Artifact, vector: dict[str, Any], folder: Path) -> Frame:
+    return {
+        info.name: np.fromfile(folder / entry["file"], numpy_dtype(info.data_type)).reshape(
+            info.shape.sizes
+        )
+        for info, entry in zip(artifact.mapping.deployment.inputs, vector["inputs"], strict=True)
+    }
+
+
+def make_tile_values(vector: dict[str, Any], folder: Path, has_adcs: bool) -> str:
+    artifact = maptools.load(folder / vector["artifact"])
+    tiles = tile_values(artifact, stored_frame(artifact, vector, folder), has_adcs)
+    return write(folder, f"tile_values/{vector['name']}.json", as_json(tiles))
 
 
 def add_missing(folder: Path) -> None:
     path = folder / "manifest.json"
-    manifest = json.loads(path.read_text()) if path.exists() else {"vectors": [], "refused": []}
-    known = {entry["name"] for entry in manifest["vectors"] + manifest["refused"]}
-    manifest["vectors"] += [
-        make_vector(name, recipe, folder) for name, recipe in RECIPES.items() if name not in known
-    ]
-    manifest["refused"] += [
-        make_refusal(damage, folder) for damage in DAMAGES if damage.__name__ not in known
-    ]
+    lists = "vectors", "refused", "adc_vectors", "unsound"
+    manifest: dict[str, Any] = {key: [] for key in lists} | {"tile_values": {}}
+    manifest |= json.loads(path.read_text()) if path.exists() else {}
+    known = {entry["name"] for key in lists for entry in manifest[key]}
+    for key, recipes in RECIPES.items():
+        has_adcs = key == "adc_vectors"
+        manifest[key] += [
+            make_vector(recipe, folder, has_adcs)
+            for recipe in recipes
+            if recipe.build.__name__ not in known
+        ]
+        for vector in manifest[key]:
+            if vector["name"] not in manifest["tile_values"]:
+                manifest["tile_values"][vector["name"]] = make_tile_values(vector, folder, has_adcs)
+    for key, base, damages in ("refused", "stripped", DAMAGES), ("unsound", BASE, FLAWS):
+        manifest[key] += [
+            make_refusal(damage, folder, key, base)
+            for damage in damages
+            if damage.__name__ not in known
+        ]
     write(folder, path.name, (json.dumps(manifest, indent=2) + "\n").encode())
 
 
 if __name__ == "__main__":
+    warnings.simplefilter("ignore", DataWarning)  # frames are unusual on purpose
     add_missing(Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).parent / "vectors")

@@ -1,13 +1,12 @@
-"""The models behind the conformance vectors. Each docstring goes into the manifest."""
+"""Vectors that are small models as the compiler maps them, one for each feature."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from onnx import TensorProto
 
-from maptools.core.storage import INLINE_LIMIT
 from maptools.v1.mapping_pb2 import Mapping
+from runtimes.conformance.recipe import SNAKE, UNSIGNED, LayerPlan, Recipe, strip
 from tests.onnx_models import Model
 
 
@@ -249,12 +248,6 @@ def flip_layout(mapping: Mapping) -> None:
         placement.physical.y = mapping.layout.mesh.height - 1 - placement.physical.y
 
 
-def strip(mapping: Mapping) -> None:
-    for field, _ in mapping.ListFields():
-        if field.name not in ("format_version", "required_features", "host_graph", "deployment"):
-            mapping.ClearField(field.name)
-
-
 def keep_top_bits(mapping: Mapping) -> None:
     strip(mapping)
     for tile in mapping.deployment.tiles:
@@ -269,92 +262,69 @@ def add_unknown_fields(mapping: Mapping) -> None:
         message.MergeFromString(b"\xb8\x3e\x2a")  # field 999, the number 42
 
 
-class LayerPlan(NamedTuple):
-    """The ClusterPlan of a layer that has one cluster."""
-
-    pack: tuple[int, int] = (1, 1)
-    row_cuts: Sequence[int] = ()
-    column_cuts: Sequence[int] = ()
-
-
-class Recipe(NamedTuple):
-    build: Callable[[Model], list[str]]
-    # Keywords of maptools.compile.
-    options: dict[str, Any]
-    # Changes the result. After `stop_after`, compiling then resumes.
-    edit: Callable[[Mapping], None] | None = None
-    inline_limit: int = INLINE_LIMIT
-    # One for each layer, in place of the planner's choice.
-    plans: Sequence[LayerPlan] = ()
-
-
-SNAKE = {"xbar": "12x4", "mesh": "4x5", "place": "reverse-s", "route": "xy"}
-UNSIGNED = {"set": {"precision.unsigned_activations": True}}
+SMALL_SNAKE = {**SNAKE, "xbar": "12x4", "mesh": "4x5"}
 SLICED = {"array": {"sign": "offset", "cell_bits": 2, "subarray": "8x8"}}
-RECIPES = {
-    recipe.build.__name__: recipe
-    for recipe in [
-        Recipe(single_tile, {}),
-        Recipe(windows, {}),
-        # The dead tile makes packets pass a router that has no tile.
-        Recipe(residual, {**SNAKE, "chip": {"mesh": "4x5", "dead_tiles": [[1, 1]]}}),
-        Recipe(upside_down, {**SNAKE, "stop_after": "place"}, flip_layout),
-        Recipe(bridged_add, {"xbar": "8x3"}),
-        Recipe(activations, {"xbar": "8x2"}),
-        Recipe(pools, {}),
-        Recipe(upsampling, {}),
-        Recipe(groups, {"xbar": "12x4"}),
-        Recipe(streams, {"streams_per_tile": 3}),
-        Recipe(channels_last, {}),
-        Recipe(images, {"quantize": 4}),
-        Recipe(segments, {}),
-        Recipe(float16, {}),
-        Recipe(ties, {"quantize": 4}, keep_top_bits),
-        Recipe(stripped, {}, strip),
-        Recipe(weights_file, {}, inline_limit=0),
-        Recipe(later_minor, {}, add_unknown_fields),
-        Recipe(packs, {"xbar": "16x16"}, strip, plans=[LayerPlan((2, 3)), LayerPlan((2, 2))]),
-        Recipe(strips, {}, plans=[LayerPlan(column_cuts=[3]), LayerPlan(column_cuts=[3, 5])]),
-        Recipe(
-            copied_adds,
-            {},
-            strip,
-            plans=[LayerPlan(row_cuts=[2], column_cuts=[3]), LayerPlan(column_cuts=[2])],
-        ),
-        Recipe(
-            copied_pools,
-            {},
-            strip,
-            plans=[LayerPlan(row_cuts=[1], column_cuts=[2]), LayerPlan((2, 2), column_cuts=[3])],
-        ),
-        Recipe(
-            packed_copies,
-            {"xbar": "32x16"},
-            plans=[LayerPlan((2, 2), column_cuts=[5]), LayerPlan((2, 3), [4], [7])],
-        ),
-        Recipe(unsigned, {**UNSIGNED, "xbar": "16x4"}),
-        Recipe(
-            unsigned_narrow,
-            {**UNSIGNED, "quantize": 4},
-            strip,
-            plans=[LayerPlan(column_cuts=[3]), LayerPlan((1, 2)), *[LayerPlan()] * 3],
-        ),
-        Recipe(sliced, {"xbar": "16x4", "set": SLICED}, strip),
-        Recipe(chips, {"xbar": "12x4", "mesh": "1x1", "chips": "auto", "streams_per_tile": 2}),
-        Recipe(phases, {"xbar": "12x4", "mesh": "2x1", "reprogram": True, "batch": 4}, strip),
-        Recipe(
-            copied_programs,
-            {"mesh": "2x2", "chips": 2, "reprogram": True},
-            strip,
-            plans=[
-                LayerPlan(column_cuts=[2, 4]),
-                LayerPlan(row_cuts=[2], column_cuts=[3]),
-                LayerPlan((1, 2), row_cuts=[1]),
-            ],
-        ),
-        Recipe(unsigned_cut, {**UNSIGNED, "mesh": "1x1", "chips": 2}, strip),
-        Recipe(gather_cut, {"mesh": "1x1", "reprogram": True}, strip),
-        Recipe(divided_bridge, {"xbar": "8x2", "mesh": "2x1", "chips": "auto"}, strip),
-        Recipe(partial_sums, {"xbar": "32x4", "mesh": "2x1", "chips": 2, "reprogram": True}),
-    ]
-}
+RECIPES = [
+    Recipe(single_tile, {}),
+    Recipe(windows, {}),
+    # The dead tile makes packets pass a router that has no tile.
+    Recipe(residual, {**SMALL_SNAKE, "chip": {"mesh": "4x5", "dead_tiles": [[1, 1]]}}),
+    Recipe(upside_down, {**SMALL_SNAKE, "stop_after": "place"}, flip_layout),
+    Recipe(bridged_add, {"xbar": "8x3"}),
+    Recipe(activations, {"xbar": "8x2"}),
+    Recipe(pools, {}),
+    Recipe(upsampling, {}),
+    Recipe(groups, {"xbar": "12x4"}),
+    Recipe(streams, {"streams_per_tile": 3}),
+    Recipe(channels_last, {}),
+    Recipe(images, {"quantize": 4}),
+    Recipe(segments, {}),
+    Recipe(float16, {}),
+    Recipe(ties, {"quantize": 4}, keep_top_bits),
+    Recipe(stripped, {}, strip),
+    Recipe(weights_file, {}, inline_limit=0),
+    Recipe(later_minor, {}, add_unknown_fields),
+    Recipe(packs, {"xbar": "16x16"}, strip, plans=[LayerPlan((2, 3)), LayerPlan((2, 2))]),
+    Recipe(strips, {}, plans=[LayerPlan(column_cuts=[3]), LayerPlan(column_cuts=[3, 5])]),
+    Recipe(
+        copied_adds,
+        {},
+        strip,
+        plans=[LayerPlan(row_cuts=[2], column_cuts=[3]), LayerPlan(column_cuts=[2])],
+    ),
+    Recipe(
+        copied_pools,
+        {},
+        strip,
+        plans=[LayerPlan(row_cuts=[1], column_cuts=[2]), LayerPlan((2, 2), column_cuts=[3])],
+    ),
+    Recipe(
+        packed_copies,
+        {"xbar": "32x16"},
+        plans=[LayerPlan((2, 2), column_cuts=[5]), LayerPlan((2, 3), [4], [7])],
+    ),
+    Recipe(unsigned, {**UNSIGNED, "xbar": "16x4"}),
+    Recipe(
+        unsigned_narrow,
+        {**UNSIGNED, "quantize": 4},
+        strip,
+        plans=[LayerPlan(column_cuts=[3]), LayerPlan((1, 2)), *[LayerPlan()] * 3],
+    ),
+    Recipe(sliced, {"xbar": "16x4", "set": SLICED}, strip),
+    Recipe(chips, {"xbar": "12x4", "mesh": "1x1", "chips": "auto", "streams_per_tile": 2}),
+    Recipe(phases, {"xbar": "12x4", "mesh": "2x1", "reprogram": True, "batch": 4}, strip),
+    Recipe(
+        copied_programs,
+        {"mesh": "2x2", "chips": 2, "reprogram": True},
+        strip,
+        plans=[
+            LayerPlan(column_cuts=[2, 4]),
+            LayerPlan(row_cuts=[2], column_cuts=[3]),
+            LayerPlan((1, 2), row_cuts=[1]),
+        ],
+    ),
+    Recipe(unsigned_cut, {**UNSIGNED, "mesh": "1x1", "chips": 2}, strip),
+    Recipe(gather_cut, {"mesh": "1x1", "reprogram": True}, strip),
+    Recipe(divided_bridge, {"xbar": "8x2", "mesh": "2x1", "chips": "auto"}, strip),
+    Recipe(partial_sums, {"xbar": "32x4", "mesh": "2x1", "chips": 2, "reprogram": True}),
+]

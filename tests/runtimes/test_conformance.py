@@ -10,20 +10,26 @@ import pytest
 import maptools
 from maptools.core import limits
 from maptools.core.format import FORMAT_VERSION, KNOWN_FEATURES
-from maptools.core.tensors import numpy_dtype
 from maptools.v1 import ctg_pb2, geometry_pb2, graph_pb2, operator_pb2, tensor_pb2
-from runtimes.conformance.make import add_missing
+from runtimes.conformance.make import add_missing, stored_frame
+from runtimes.conformance.tile_values import tile_values
 from tests.networks import ROOT
-from tests.runtimes.vectors import FOLDER, VECTORS, content, each_refusal, each_vector
+from tests.runtimes.vectors import (
+    ADC_VECTORS,
+    FOLDER,
+    UNSOUND,
+    VECTORS,
+    content,
+    each,
+    each_refusal,
+    stored_tile_values,
+)
+
+pytestmark = pytest.mark.filterwarnings("ignore::maptools.core.errors.DataWarning")
 
 
 def frame(artifact, vector):
-    return {
-        info.name: np.frombuffer(content(entry), numpy_dtype(info.data_type)).reshape(
-            info.shape.sizes
-        )
-        for info, entry in zip(artifact.mapping.deployment.inputs, vector["inputs"], strict=True)
-    }
+    return stored_frame(artifact, vector, FOLDER)
 
 
 def bridge_values(artifact, entry):
@@ -33,10 +39,11 @@ def bridge_values(artifact, entry):
     return np.frombuffer(content(entry), np.uint8 if bridge.quant.max > 127 else np.int8)
 
 
-@each_vector
+@each("vector", VECTORS + ADC_VECTORS)
 def test_python_gives_the_expected_bytes(vector):
     artifact = maptools.load(FOLDER / vector["artifact"])
-    outputs, streams = maptools.Simulator(artifact).trace(frame(artifact, vector))
+    simulator = maptools.Simulator(artifact, analog=vector in ADC_VECTORS)
+    outputs, streams = simulator.trace(frame(artifact, vector))
     assert {name: array.tobytes() for name, array in outputs.items()} == {
         entry["name"]: content(entry) for entry in vector["outputs"]
     }
@@ -51,6 +58,21 @@ def test_python_gives_the_expected_bytes(vector):
 def test_python_refuses(refusal):
     with pytest.raises(maptools.MaptoolsError):
         maptools.load(FOLDER / refusal["artifact"])
+
+
+@each("vector", VECTORS + ADC_VECTORS)
+def test_it_verifies_and_its_export_has_the_stored_tile_values(vector):
+    artifact = maptools.load(FOLDER / vector["artifact"])
+    maptools.verify(artifact)
+    exported = tile_values(artifact, frame(artifact, vector), vector in ADC_VECTORS)
+    assert exported == stored_tile_values(vector)
+
+
+@each("flaw", UNSOUND)
+def test_python_neither_verifies_nor_runs_an_unsound_artifact(flaw):
+    for use in (maptools.verify, maptools.Simulator):
+        with pytest.raises(maptools.MaptoolsError):
+            use(maptools.load(FOLDER / flaw["artifact"]))
 
 
 @pytest.fixture(scope="module")
@@ -238,7 +260,7 @@ def test_the_values_of_cuts_need_their_width(name, least, most):
     assert all(values.min() <= least and values.max() >= most for values in cuts)
 
 
-@pytest.mark.parametrize("name", ["single_tile", "strips"])
+@pytest.mark.parametrize("name", ["single_tile", "strips", "taps"])
 def test_the_script_adds_what_is_missing_and_touches_nothing_else(tmp_path, name):
     folder = shutil.copytree(FOLDER, tmp_path / "vectors")
     manifest = json.loads((folder / "manifest.json").read_text())
@@ -246,7 +268,7 @@ def test_the_script_adds_what_is_missing_and_touches_nothing_else(tmp_path, name
     manifest["vectors"].remove(removed)
     shutil.rmtree(folder / removed["name"])
     (folder / "manifest.json").write_text(json.dumps(manifest))
-    kept = {path: path.stat().st_ino for path in folder.glob("*/*")}
+    kept = {path: path.stat().st_ino for path in folder.glob("*/**/*")}
 
     add_missing(folder)
 

@@ -9,13 +9,21 @@ import pytest
 
 import maptools
 from maptools.v1.mapping_pb2 import Mapping
+from runtimes.conformance.models import RECIPES
 from tests.mutation import byte_mutants, field_mutants
-from tests.runtimes.vectors import FOLDER, artifact_path, each_vector
+from tests.runtimes.vectors import FOLDER, VECTORS, artifact_path, each
 
 pytestmark = pytest.mark.runtimes
 # A wild allocation is a failure too.
 SANITIZERS = {"ASAN_OPTIONS": "max_allocation_size_mb=64:quarantine_size_mb=16"}
 SEED = int(os.environ.get("MAPTOOLS_MUTATION_SEED", "0"))
+# The other vectors differ from these mostly in their numbers, which mutants change anyway.
+MUTATED = {recipe.build.__name__ for recipe in RECIPES} | {
+    "taps",
+    "input_parts",
+    "floats",
+    "region_edges",
+}
 
 
 def mutants(data, seed):
@@ -32,7 +40,7 @@ def mutants(data, seed):
             yield note, mutant.SerializeToString()
 
 
-@each_vector
+@each("vector", [vector for vector in VECTORS if vector["name"] in MUTATED])
 def test_mutants(cpp, vector, tmp_path, record_property):
     folder = shutil.copytree(FOLDER / vector["name"], tmp_path / "vector")
     original, notes = folder / "artifact.pb", {}

@@ -8,7 +8,7 @@ import pytest
 import maptools
 from tests.networks import DIGITS, ROOT
 from tests.runtimes.builds import call, documented
-from tests.runtimes.vectors import FOLDER, artifact_path, each_refusal
+from tests.runtimes.vectors import ADC_VECTORS, FOLDER, UNSOUND, artifact_path, each, each_refusal
 
 pytestmark = pytest.mark.runtimes
 CASES = [
@@ -91,10 +91,32 @@ def test_refuses(tool, refusal):
         "cut_short": "truncated",
         "param_out_of_bounds": "params.tensors[0]",
         "foreign_weights_file": "params.file_name must be",
+        "no_version": "no format version",
+        "longer_feature": "'quantized_v2'",
+        "param_size_wraps": "params.tensors[1].shape",
+        "missing_file": "No such file",
+        "misnamed_file": "params.file_name must be",
+        **dict.fromkeys(["altered_digest", "altered_file"], "altered"),
+        **dict.fromkeys(
+            ["param_past_the_end", "param_end_wraps", "param_beyond_32_bits"], "reaches past"
+        ),
+        **dict.fromkeys(["wrong_inline_size", "short_file", "long_file"], "params.size"),
+        **dict.fromkeys(["file_size_too_large", "file_size_too_small"], "params.size"),
     }[refusal["name"]]
     message = tool("inspect", FOLDER / refusal["artifact"], status=1).stderr
     assert refusal["artifact"] in message
     assert cause in message
+
+
+@each("flaw", UNSOUND)
+def test_refuses_an_unsound_artifact(tool, flaw):
+    message = tool("inspect", FOLDER / flaw["artifact"], status=1).stderr
+    assert ": deployment." in message or ": params.tensors[" in message
+
+
+@each("vector", ADC_VECTORS)
+def test_loads_a_vector_for_real_adcs(tool, vector):
+    assert "tile" in tool("inspect", FOLDER / vector["artifact"]).stdout
 
 
 def test_a_weights_file_must_be_there_and_whole(tool, tmp_path):

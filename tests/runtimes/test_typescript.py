@@ -52,6 +52,14 @@ def test_it_refuses_the_refused_vectors(typescript, tmp_path):
         "cut_short": "params",
         "param_out_of_bounds": "params.tensors",
         "foreign_weights_file": "params.file_name",
+        "longer_feature": "required_features",
+        "misnamed_file": "params.file_name",
+        **dict.fromkeys(["no_version", "missing_file"], ""),
+        **dict.fromkeys(["altered_digest", "altered_file"], "params.sha256"),
+        **dict.fromkeys(["param_past_the_end", "param_end_wraps"], "params.tensors"),
+        **dict.fromkeys(["param_size_wraps", "param_beyond_32_bits"], "params.tensors"),
+        **dict.fromkeys(["wrong_inline_size", "short_file", "long_file"], "params.size"),
+        **dict.fromkeys(["file_size_too_large", "file_size_too_small"], "params.size"),
     }
 
 

@@ -5,9 +5,11 @@ import shutil
 import pytest
 
 import maptools
+from runtimes.conformance.make import stored_frame
 from tests.export.subjects import CASES, case, records
 from tests.networks import ROOT
 from tests.runtimes import builds
+from tests.runtimes.vectors import ADC_VECTORS, FOLDER, each
 
 pytestmark = pytest.mark.runtimes
 
@@ -42,6 +44,15 @@ def test_every_tile_gives_its_golden_streams(tmp_path, testbench, name):
         codes = manifest["files"][f"golden/{place}/codes.hex"]
         passed = f"PASS {place}: {codes['lines'] * codes['words']} codes"
         assert testbench(tmp_path, place).startswith(passed)
+
+
+@pytest.mark.filterwarnings("ignore::maptools.core.errors.DataWarning")
+@each("vector", ADC_VECTORS)
+def test_every_tile_of_an_adc_vector_gives_its_golden_streams(tmp_path, testbench, vector):
+    artifact = maptools.load(FOLDER / vector["artifact"])
+    manifest = maptools.export(artifact, tmp_path, inputs=stored_frame(artifact, vector, FOLDER))
+    for place in manifest["tiles"]:
+        assert testbench(tmp_path, place).startswith(f"PASS {place}")
 
 
 @pytest.mark.parametrize(
