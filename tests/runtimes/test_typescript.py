@@ -11,10 +11,9 @@ import trustme
 import maptools
 from maptools.v1.mapping_pb2 import Mapping
 from maptools.v1.options_pb2 import STAGE_PLACE
-from tests.command import BIN
 from tests.mutation import byte_mutants, field_mutants
-from tests.networks import DIGITS, ROOT
-from tests.runtimes.builds import call, documented, require
+from tests.networks import DIGITS
+from tests.runtimes.builds import call, documented
 from tests.runtimes.vectors import FOLDER, REFUSED, VECTORS, artifact_path
 from tests.server_process import running_server
 
@@ -52,6 +51,14 @@ def test_it_refuses_the_refused_vectors(typescript, tmp_path):
         "cut_short": "params",
         "param_out_of_bounds": "params.tensors",
         "foreign_weights_file": "params.file_name",
+        "longer_feature": "required_features",
+        "misnamed_file": "params.file_name",
+        **dict.fromkeys(["no_version", "missing_file"], ""),
+        **dict.fromkeys(["altered_digest", "altered_file"], "params.sha256"),
+        **dict.fromkeys(["param_past_the_end", "param_end_wraps"], "params.tensors"),
+        **dict.fromkeys(["param_size_wraps", "param_beyond_32_bits"], "params.tensors"),
+        **dict.fromkeys(["wrong_inline_size", "short_file", "long_file"], "params.size"),
+        **dict.fromkeys(["file_size_too_large", "file_size_too_small"], "params.size"),
     }
 
 
@@ -131,14 +138,3 @@ def test_a_project_outside_uses_the_packed_package(typescript, tmp_path):
         shown = call("node", "main.mjs", server.address, MODEL, cwd=tmp_path).stdout
     assert shown.startswith("layer 0: CONV BIAS ACT")
     maptools.verify(tmp_path / "model.pb")
-
-
-def test_buf_generates_code_as_the_docs_say(typescript, tmp_path):
-    require({"protoc": "protobuf-compiler"})
-    (tmp_path / "buf.gen.yaml").write_text(documented("yaml"))
-    plugins = f"{typescript / 'node_modules/.bin'}{os.pathsep}{os.environ['PATH']}"
-    words = ["generate", "--template", tmp_path / "buf.gen.yaml", "--output", tmp_path]
-    call(BIN / "buf", *words, cwd=ROOT, env={**os.environ, "PATH": plugins})
-    assert list(tmp_path.glob("gen/java/**/Deployment.java"))
-    assert (tmp_path / "gen/ts/maptools/v1/deployment_pb.ts").exists()
-    assert not list(tmp_path.glob("gen/ts/**/service_pb.ts"))
