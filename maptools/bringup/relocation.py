@@ -8,6 +8,7 @@ from maptools.core.artifact import Artifact, as_artifact
 from maptools.core.chip import ChipSource, load_chip, load_chip_on, read_chip
 from maptools.core.chip_changes import chip_changes
 from maptools.core.errors import ChipError
+from maptools.core.programs import has_faults
 from maptools.core.stage_table import STAGES, require_stage, row_of
 from maptools.deploy import deploy
 from maptools.noc.placement.relocation import relocate_tiles
@@ -36,8 +37,8 @@ def relocate(
 ) -> Artifact:
     """Return the artifact on a die, with as few tiles and routes moved as can be found.
 
-    `chip` has the die's faults, and any other keys in which it differs from the artifact's own
-    chip. `set` changes single keys of that.
+    `chip` has all the die's faults, and any other keys in which it differs from the artifact's
+    own chip. `set` changes single keys of that.
     """
     opened = as_artifact(artifact)
     for stage in (*_REPAIRED, Stage.STAGE_DEPLOY):
@@ -70,7 +71,18 @@ def relocate(
             "die. A fresh compile for it may do better, but moves most tiles"
         )
         done.mapping.warnings.add(stage=last.stage, code="slower_on_die", message=message)
+    if dropped := len(_faults(old.chip) - _faults(mapping.chip)):
+        message = (
+            f"the die's faults replace the artifact's, so {dropped:,} of its dead tiles and links "
+            "may be in use again; if it is the same die, list all its faults"
+        )
+        done.mapping.warnings.add(stage=last.stage, code="faults_replaced", message=message)
     return done
+
+
+def _faults(chip: Chip) -> frozenset[frozenset[tuple[int, int]]]:
+    ends = [[tile] for tile in chip.dead_tiles] + [[e.source, e.target] for e in chip.dead_links]
+    return frozenset(frozenset((end.x, end.y) for end in fault) for fault in ends)
 
 
 def _die(mapping: mapping_pb2.Mapping, source: ChipSource | None, keys: Mapping[str, Any]) -> Chip:
@@ -78,9 +90,9 @@ def _die(mapping: mapping_pb2.Mapping, source: ChipSource | None, keys: Mapping[
     die.MergeFrom(stored)
     if source is not None:
         given = source if isinstance(source, Chip) else read_chip(source)
-        # One die's faults say nothing of another's.
-        die.ClearField("dead_tiles")
-        die.ClearField("dead_links")
+        if has_faults(given):  # They are another die's.
+            die.ClearField("dead_tiles")
+            die.ClearField("dead_links")
         if given.HasField("activations"):
             die.ClearField("activations")
         if given.costs.adcs:
@@ -88,7 +100,12 @@ def _die(mapping: mapping_pb2.Mapping, source: ChipSource | None, keys: Mapping[
         if given.array.device.programming_error:
             die.array.device.ClearField("programming_error")
         die.MergeFrom(given)
-    die = load_chip_on(die, None, chip_changes(keys))
+    die = load_chip_on(die, None, chip_changes(keys), named=source)
+    for name in ("weight_bits", "activation_bits"):
+        # A width that the artifact has from --quantize is no other width.
+        width = getattr(mapping.quantization, name)
+        if not stored.precision.HasField(name) and getattr(die.precision, name) == width:
+            die.precision.ClearField(name)
     fixed = (path for row in STAGES[:-1] for path in row.reads if path.startswith("chip."))
     for key in (path.removeprefix("chip.") for path in fixed):
         if attrgetter(key)(die) != attrgetter(key)(stored):

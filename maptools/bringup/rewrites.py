@@ -12,6 +12,7 @@ from maptools.sim.wiring import Position
 from maptools.v1.deployment_pb2 import DeployedTile, Deployment
 from maptools.v1.diff_pb2 import Rewrite, Site
 from maptools.v1.geometry_pb2 import PhysicalTile
+from maptools.v1.partition_pb2 import Program
 
 
 def site_of(tile: DeployedTile) -> Site:
@@ -21,9 +22,14 @@ def site_of(tile: DeployedTile) -> Site:
 def rewrites(first: Artifact, second: Artifact) -> Iterator[Rewrite]:
     (old_cells, old_tiles), (cells, tiles) = map(_contents, (first, second))
     old_routers, routers = (
-        {Position.of(router): router for router in one.mapping.deployment.routers}
+        dict[Position, object]((Position.of(r), r) for r in one.mapping.deployment.routers)
         for one in (first, second)
     )
+    before, after = (one.mapping.deployment.programs or [Program()] for one in (first, second))
+    # What a program wrote on another chip, or in another phase, is not there.
+    kept = {number for number, (a, b) in enumerate(zip(before, after, strict=False)) if a == b}
+    for old in (old_cells, old_tiles, old_routers):
+        old.update({at: object() for at in old if at.program not in kept})
     for at in sorted({*old_tiles, *tiles, *old_routers, *routers}):
         needs = {
             "cells": at in cells and cells[at] != old_cells.get(at),
@@ -57,7 +63,6 @@ def _settings(tile: DeployedTile, columns: slice, params: ModelParams) -> Deploy
     bare = DeployedTile()
     bare.CopyFrom(tile)
     bare.ClearField("id")
-    bare.ClearField("buffers")
     op, table = bare.config.op, bare.config.tqc.table
     op.conv.weights = ""
     if op.HasField("bias"):

@@ -33,5 +33,6 @@ def command(artifact: Path, output: Path, chip: str | None, set: dict[str, str])
     old, new = inspect(artifact), moved.summary
     rates = f"{plain(old.frames_per_second)} to {plain(new.frames_per_second)}"
     loads = f"{with_prefix(old.hop_load)} to {with_prefix(new.hop_load)}"
-    print_table([*count_rows(difference), ("hop load", loads), ("device frames/s", rates)])
+    rows = [*count_rows(difference), ("hop load", loads)]
+    print_table(rows + [("device frames/s", rates)] * bool(new.frames_per_second))
     click.echo(printable(f"verified and saved {output}"))

@@ -94,8 +94,16 @@ def load_chip(source: ChipSource = "default", *, set: Mapping[str, Any] | None =
     return load_chip_on(source, None, () if set is None else chip_changes(set))
 
 
-def load_chip_on(source: ChipSource, mesh: Mesh | None, changes: Sequence[ChipChange] = ()) -> Chip:
-    """`load_chip`, with `mesh` in place of the chip's own before its faults are checked."""
+def load_chip_on(
+    source: ChipSource,
+    mesh: Mesh | None,
+    changes: Sequence[ChipChange] = (),
+    named: ChipSource | None = None,
+) -> Chip:
+    """`load_chip`, with `mesh` in place of the chip's own before its faults are checked.
+
+    Errors blame `named`, if `source` was made from that.
+    """
     if not isinstance(source, Chip | Mapping | str | PathLike):
         kinds = "a preset's name, a file, a dict or a Chip"
         raise ChipError(f"chip: expected {kinds}, not {type(source).__name__}", "chip")
@@ -122,7 +130,7 @@ def load_chip_on(source: ChipSource, mesh: Mesh | None, changes: Sequence[ChipCh
     except ChipError as error:
         if error.field.partition(".")[0] in changed_parts(changes):
             raise  # The file may be blameless.
-        raise ChipError(f"{_label(source)}: {error.message}", error.field) from error
+        raise ChipError(f"{_label(named or source)}: {error.message}", error.field) from error
     return chip
 
 

@@ -107,7 +107,7 @@ def _listed(manifest: Path) -> set[str] | None:
 def _foreign(folder: Path, entries: Iterable[Path], listed: set[str]) -> Iterator[str]:
     for path in entries:
         name = path.relative_to(folder).as_posix()
-        if path.is_dir() and not path.is_symlink():
+        if path.is_dir() and not path.is_symlink() and any(path.iterdir()):
             yield from _foreign(folder, path.iterdir(), listed)
         elif path.is_symlink() or name not in listed:
             yield name

@@ -43,9 +43,14 @@ def verilog_header() -> Iterator[str]:
         yield from (f"localparam {name} = {value};" for name, value in group)
 
 
-def c_header(chip: Images, places: Mapping[Place, Images], tensors: Sequence[str]) -> Iterator[str]:
+def c_header(
+    chip: Images, places: Mapping[Place, Images], tensors: Sequence[str], parts: Sequence[str]
+) -> Iterator[str]:
     """`tensors` has the name of each bridge's. Nothing else comes from the model's text."""
     yield _C_START
+    yield "\n/* A part that was not exported has no records here. */"
+    for part in ("routers", "tiles"):
+        yield f"#define MT_HAS_{part.upper()} {int(part in parts)}"
     for group in layout.constants():
         yield "\nenum {"
         yield from (f"  {name} = {value}," for name, value in group)

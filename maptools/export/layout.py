@@ -8,7 +8,7 @@ import numpy as np
 from maptools.core.errors import LimitError
 from maptools.core.regions import Rect
 from maptools.core.tensors import Array
-from maptools.v1.deployment_pb2 import DeployedTile, Router
+from maptools.sim.wiring import Position
 
 # A later version may add fields at the end of a record, so it changes the records' lengths.
 VERSION = 1
@@ -94,16 +94,8 @@ RECORDS = *OF_CHIP, *OF_ROUTER, *OF_TILE, GOLDEN
 Images = dict[Record, Array]
 
 
-class Place(NamedTuple):
-    """A position in one program. Its text names its folders, and holds nothing from the model."""
-
-    program: int
-    x: int
-    y: int
-
-    @classmethod
-    def of(cls, part: DeployedTile | Router) -> "Place":
-        return cls(part.program, part.position.x, part.position.y)
+class Place(Position):
+    """Its text names its folders, and holds nothing from the model."""
 
     def __str__(self) -> str:
         return f"p{self.program}_x{self.x}_y{self.y}"

@@ -48,6 +48,10 @@ class Request:
             named.add("golden")
         if has_inputs != ("golden" in named):
             raise OptionError("the parts golden and codes need --input, and no other reads it")
+        if arithmetic == "analog" and not has_inputs:
+            raise OptionError("analog arithmetic has no use without --input", "arithmetic")
+        if tiles is not None and named <= {"routers", "packets"}:
+            raise OptionError("a choice of tiles has no use for routers and packets", "tiles")
         if arithmetic == "exact" and "codes" in named:
             raise OptionError("exact arithmetic has no ADCs, so it has no codes", "arithmetic")
         self.parts = [part for part in PARTS if part in named]

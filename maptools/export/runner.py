@@ -104,7 +104,8 @@ class _Export:
             for record, words in images.items():
                 self._files.add(f"config/{folder}{record.file}", words, 32)
         tensors = [bridge.view.tensor.name for bridge in deployment.bridges]
-        self._draft.append_text("maptools_config.h", headers.c_header(chip, places, tensors))
+        header = headers.c_header(chip, places, tensors, self._request.parts)
+        self._draft.append_text("maptools_config.h", header)
         self._draft.append_text("maptools_layout.vh", headers.verilog_header())
 
     def _write_cells(self) -> None:

@@ -1,6 +1,6 @@
 """Walking the router tables, to learn what each tile receives and which tiles merge."""
 
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Self
 
 from maptools.core.geometry import OPPOSITE_PORT, PORT_STEP
 from maptools.core.regions import Rect
@@ -17,7 +17,7 @@ class Position(NamedTuple):
     y: int
 
     @classmethod
-    def of(cls, part: DeployedTile | Router) -> "Position":
+    def of(cls, part: DeployedTile | Router) -> Self:
         return cls(part.program, part.position.x, part.position.y)
 
     def __str__(self) -> str:

@@ -198,7 +198,9 @@ Global___ParamChange: _TypeAlias = ParamChange  # noqa: Y015
 
 @_typing.final
 class Rewrite(_message.Message):
-    """What must be written at one site, to turn a chip that holds the first artifact into the second."""
+    """What must be written at one site, to turn a chip that holds the first artifact into the second.
+    A program that moves to another chip or phase is written whole.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -209,8 +211,8 @@ class Rewrite(_message.Message):
     cells: _builtins.bool
     """The crossbar's cells. A site that is no longer used keeps its own."""
     config: _builtins.bool
-    """All else that a tile holds, such as its config, inputs, bias, table and ADC steps. A tile that
-    is no longer used must be turned off. Its name and the sizes of its buffers do not count.
+    """All else that a tile holds, such as its config, inputs, bias, table, ADC steps and the sizes of
+    its buffers. A tile that is no longer used must be turned off. Its name does not count.
     """
     router: _builtins.bool
     """The tables of its routers."""

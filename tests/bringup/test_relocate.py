@@ -70,6 +70,20 @@ def test_another_dies_faults_replace_those_of_the_first(first):
         maptools.relocate(first, {"dead_tiles": [one]}), {"dead_tiles": [other]}
     )
     assert [(tile.x, tile.y) for tile in done.mapping.chip.dead_tiles] == [other]
+    assert [warning.code for warning in done.mapping.warnings] == ["faults_replaced"]
+
+
+def test_a_die_that_names_no_fault_keeps_the_artifacts(first):
+    done = maptools.relocate(first, {"dead_tiles": [places(first)[0]]})
+    again = maptools.relocate(done, {"mesh": "7x7", "precision": {"weight_bits": 8}})
+    assert again.mapping.chip.dead_tiles == done.mapping.chip.dead_tiles
+    assert not again.mapping.warnings
+
+
+def test_an_error_names_the_dies_file(first, tmp_path):
+    (die := tmp_path / "die7.toml").write_text("dead_tiles = [[9, 9]]")
+    with pytest.raises(ChipError, match=r"die7\.toml: dead_tiles"):
+        maptools.relocate(first, die)
 
 
 @pytest.mark.parametrize("mesh", ["6x5", "9x9"])

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import maptools
+from maptools.bringup.rewrites import rewrites
 from maptools.core import Artifact
 from maptools.core.errors import ArtifactError, VerificationError
 from tests import command
@@ -98,13 +99,26 @@ def test_other_routes_need_no_cells_written(floats):
     assert int(traffic.before) == floats.summary.hop_load
 
 
+def test_another_buffer_size_needs_that_config_written(floats):
+    other = floats.copy()
+    tile = other.mapping.deployment.tiles[3]
+    tile.buffers.window += 1
+    [rewrite] = rewrites(floats, other)
+    assert (rewrite.site.position, rewrite.cells, rewrite.config) == (tile.position, False, True)
+
+
+def test_a_program_on_another_chip_is_written_whole():
+    keys = {"xbar": "50x20", "mesh": "5x4"}
+    phases, chips = digits(**keys, reprogram=True), digits(**keys, chips=2)
+    written = [one.site.program for one in maptools.diff(phases, chips).rewrites if one.cells]
+    assert written == [1] * sum(tile.program for tile in chips.mapping.deployment.tiles) != []
+
+
 def test_other_adcs_need_every_config_written_and_other_cells_every_cell():
     first = digits(quantize=8)
     for keys, cells in (({"precision.adc_bits": 6}, False), ({"array.sign": "offset"}, True)):
-        rewrites = maptools.diff(first, digits(quantize=8, set=keys)).rewrites
-        assert [(one.cells, one.config) for one in rewrites] == [
-            (cells, True)
-        ] * first.summary.tiles
+        found = maptools.diff(first, digits(quantize=8, set=keys)).rewrites
+        assert [(one.cells, one.config) for one in found] == [(cells, True)] * first.summary.tiles
 
 
 def test_the_command_prints_text_or_json(floats, tmp_path):

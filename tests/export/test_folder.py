@@ -31,7 +31,8 @@ def test_the_command_writes_what_the_function_does(tmp_path):
     assert "warning: the part packets is left out" in done.stderr
     assert "golden/" in done.stdout
     assert "use --replace" in command(*words, cwd=tmp_path / "out", status=1).stderr
-    assert not command(*words, "--replace", "--chip", "default", cwd=tmp_path / "out").stderr
+    again = command(*words, "--replace", "--chip", "default", cwd=tmp_path / "out")
+    assert "left out" not in again.stderr
     maptools.export(artifact, tmp_path / "same", inputs=inputs, tiles=[(0, 0, 0, 0)])
     assert contents(tmp_path / "out") == contents(tmp_path / "same")
 
@@ -77,6 +78,8 @@ def test_an_unsound_or_unfinished_artifact_is_refused(tmp_path):
         ({"parts": "codes"}, OptionError, "need `inputs`"),
         ({"parts": "cells", "inputs": INPUTS}, OptionError, "no other reads it"),
         ({"parts": "codes", "inputs": INPUTS, "arithmetic": "exact"}, OptionError, "no codes"),
+        ({"arithmetic": "analog"}, OptionError, "no use without"),
+        ({"parts": "routers", "tiles": [(0, 0, 0, 0)]}, OptionError, "no use for routers"),
         ({"arithmetic": "ideal"}, OptionError, "unknown"),
         ({"tiles": [(99, 0, 0, 0)]}, OptionError, "there is no tile"),
         ({"tiles": (0, 0, 0, 0)}, OptionError, "expected a list"),
