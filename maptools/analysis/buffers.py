@@ -1,26 +1,25 @@
 """Between the simulation's queues, which count pixels, and TileBuffers, which count values."""
 
-from collections import defaultdict
 from collections.abc import Iterator, MutableSequence, Sequence
-from functools import cache
 
 import numpy as np
-from numpy.typing import NDArray
 
-from maptools.analysis.network import Network, Place
+from maptools.analysis.network import Network
 from maptools.analysis.records import UNLIMITED
-from maptools.analysis.windows import window_table
+from maptools.core.wires import Numbers
 from maptools.v1.analysis_pb2 import BufferKind, BufferShortfall
 from maptools.v1.chip_pb2 import TileBuffers
 
-# The fields of TileBuffers, and the tokens that a tile holds beside each buffer, in registers.
+# The fields of TileBuffers in the order of records.py, and the tokens that a tile holds beside
+# each buffer, in registers.
 KINDS = {"window": 0, "pool": 0, "merge": 1, "gather": 1}
 # The buffers that are shared out among several queues, and the fields with the shares.
 SHARED = {"window": "window_parts", "gather": "gather_parts"}
+_NAMES, _BESIDE = list(KINDS), np.array(list(KINDS.values()))
 
 
 def total_values(buffers: TileBuffers) -> int:
-    return sum(getattr(buffers, kind) for kind in KINDS)
+    return buffers.window + buffers.pool + buffers.merge + buffers.gather
 
 
 def kind_name(kind: BufferKind.ValueType) -> str:
@@ -31,45 +30,44 @@ def shares_of(buffers: TileBuffers, kind: str) -> MutableSequence[int]:
     return getattr(buffers, SHARED[kind]) if kind in SHARED else []
 
 
-def _queues_by_buffer(network: Network) -> dict[tuple[int, str], list[int]]:
-    queues = defaultdict(list)
-    for number, queue in enumerate(network.queues):
-        queues[queue.place.tile, queue.place.buffer].append(number)
-    return queues
+def _shared(network: Network) -> Iterator[tuple[int, str, slice]]:
+    """Yield the tile, the kind and the queues of each buffer that has several shares."""
+    queues = network.queues
+    lasts = np.flatnonzero((queues.share > 0) & (np.append(queues.share[1:], 0) == 0))
+    columns = (column[lasts].tolist() for column in (queues.tile, queues.buffer, queues.share))
+    for last, tile, buffer, share in zip(lasts.tolist(), *columns, strict=True):
+        yield tile, _NAMES[buffer], slice(last - share, last + 1)
 
 
-def sizes_for(network: Network, peaks: NDArray[np.int64]) -> list[TileBuffers]:
+def sizes_for(network: Network, peaks: Numbers) -> list[TileBuffers]:
     """Return the buffers that hold each queue's peak."""
-    sizes = [TileBuffers(window=0, pool=0, merge=0, gather=0) for _ in network.work.tiles]
-    tokens = peaks.tolist()
-    for (tile, kind), queues in _queues_by_buffer(network).items():
-        held = [(tokens[number], network.queues[number].place.channels) for number in queues]
-        if kind in SHARED and len(held) > 1:
-            shares_of(sizes[tile], kind).extend(peak * channels for peak, channels in held)
-            values = sum(shares_of(sizes[tile], kind))
-        else:
-            # Partial sums add up in place, so a tile's merge queues have the same room.
-            values = max((peak - KINDS[kind]) * channels for peak, channels in held)
-        setattr(sizes[tile], kind, values)
+    queues, values = network.queues, np.zeros((len(network.work.tiles), len(KINDS)), np.int64)
+    # Partial sums add up in place, so a tile's merge queues have the same room.
+    held = (peaks - _BESIDE[queues.buffer]) * queues.channels
+    np.maximum.at(values, (queues.tile, queues.buffer), held)
+    sizes = [TileBuffers(window=w, pool=p, merge=m, gather=g) for w, p, m, g in values.tolist()]
+    shares = (peaks * queues.channels).tolist()
+    for tile, kind, own in _shared(network):
+        shares_of(sizes[tile], kind).extend(shares[own])
+        setattr(sizes[tile], kind, sum(shares[own]))
     return sizes
 
 
-def size_at(place: Place, buffers: TileBuffers) -> int | None:
-    """Return the values that a queue may fill; None if they are unlimited."""
-    if shares := shares_of(buffers, place.buffer):
-        return shares[place.share]
-    given = buffers.HasField(place.buffer)  # type: ignore[arg-type]
-    return getattr(buffers, place.buffer) if given else None
+def _limit(buffers: TileBuffers, kind: str) -> int:
+    is_given = buffers.HasField(kind)  # type: ignore[arg-type]
+    return min(int(getattr(buffers, kind)), UNLIMITED) if is_given else UNLIMITED
 
 
-def capacities_of(network: Network, sizes: Sequence[TileBuffers]) -> NDArray[np.int64]:
-    """Return the tokens that each queue has room for."""
-    capacities = np.full(len(network.queues), UNLIMITED, np.int64)
-    for number, (place, *_) in enumerate(network.queues):
-        if (values := size_at(place, sizes[place.tile])) is not None:
-            beside = 0 if shares_of(sizes[place.tile], place.buffer) else KINDS[place.buffer]
-            capacities[number] = min(values // place.channels + beside, UNLIMITED)
-    return capacities
+def room_of(network: Network, sizes: Sequence[TileBuffers]) -> tuple[Numbers, Numbers]:
+    """Return the values that each queue may fill, and the tokens that it has room for."""
+    queues = network.queues
+    listed = [_limit(buffers, kind) for buffers in sizes for kind in KINDS]
+    values = np.array(listed, np.int64)[queues.tile * len(KINDS) + queues.buffer]
+    beside = _BESIDE[queues.buffer]
+    for tile, kind, own in _shared(network):
+        if shares := shares_of(sizes[tile], kind):
+            values[own], beside[own] = [min(share, UNLIMITED) for share in shares], 0
+    return values, values // queues.channels + beside
 
 
 def find_shortfalls(needed: Sequence[TileBuffers], chip: TileBuffers) -> Iterator[BufferShortfall]:
@@ -85,23 +83,21 @@ def find_shortfalls(needed: Sequence[TileBuffers], chip: TileBuffers) -> Iterato
                 )
 
 
-def share_out(network: Network, needed: Sequence[TileBuffers]) -> list[TileBuffers]:
+def share_out(network: Network, needed: Sequence[TileBuffers], spans: Numbers) -> list[TileBuffers]:
     """Return the chip's buffers for each tile, divided among the parts of its inputs.
 
-    Each gets room for one window, and of the rest in proportion to what more it needs.
+    Each gets room for its window's span, and of the rest in proportion to what more it needs.
     """
     chip = network.work.chip.buffers
     limits = [TileBuffers() for _ in needed]
     for buffers in limits:
         buffers.CopyFrom(chip)
-    span_of = cache(lambda view: max(int(np.diff(window_table(*view)[:, ::-1]).max()), 0))
-    for (tile, kind), numbers in _queues_by_buffer(network).items():
-        needs = shares_of(needed[tile], kind)
-        if not needs or not chip.HasField(kind):  # type: ignore[arg-type]
+    for tile, kind, own in _shared(network):
+        if not chip.HasField(kind):  # type: ignore[arg-type]
             continue
-        queues, limit = [network.queues[number] for number in numbers], getattr(chip, kind)
-        widths = [queue.place.channels for queue in queues]
-        least = [span_of(queue.view) * queue.place.channels for queue in queues]
+        needs, limit = shares_of(needed[tile], kind), getattr(chip, kind)
+        widths = network.queues.channels[own].tolist()
+        least = (spans[own] * widths).tolist()
         if sum(least) > limit:
             least = [limit // sum(widths) * width for width in widths]
         more = [max(need - part, 0) for need, part in zip(needs, least, strict=True)]

@@ -5,8 +5,12 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+import numpy as np
+from numpy.typing import NDArray
+
 from maptools.analysis.buffers import KINDS, total_values
 from maptools.core.shapes import pixels
+from maptools.core.wires import LINK, MERGE_LINK
 from maptools.core.workload import Tile, Workload
 from maptools.support.units import divide_up
 from maptools.v1.analysis_pb2 import Breakdown
@@ -14,8 +18,12 @@ from maptools.v1.chip_pb2 import AdcCost, TileBuffers
 from maptools.v1.deployment_pb2 import Deployment
 
 _COMPONENTS = [field.name for field in Breakdown.DESCRIPTOR.fields]
+_BUFFERS, _ROUTERS = map(_COMPONENTS.index, ("buffers", "routers"))
 # Keeps an extrapolation from absurd constants finite.
 _MAX_EXPONENT = 100.0
+
+# A row for each tile, and a column for each field of Breakdown.
+Table = NDArray[np.float64]
 
 
 def total(parts: Breakdown) -> float:
@@ -27,6 +35,18 @@ def add_up(breakdowns: Iterable[Breakdown]) -> Breakdown:
     return Breakdown(
         **{name: math.fsum(getattr(parts, name) for parts in listed) for name in _COMPONENTS}
     )
+
+
+def totals(table: Table) -> list[float]:
+    return list(map(math.fsum, table.tolist()))
+
+
+def column_sums(table: Table) -> Breakdown:
+    return Breakdown(**dict(zip(_COMPONENTS, totals(table.T), strict=True)))
+
+
+def _table(rows: int, **columns: NDArray[np.float64] | float) -> Table:
+    return np.stack([np.broadcast_to(columns.get(name, 0.0), rows) for name in _COMPONENTS], 1)
 
 
 def adc_cost(listed: Iterable[AdcCost], bits: int) -> AdcCost:
@@ -61,45 +81,47 @@ class CostModel:
         if not work.chip.HasField("array"):
             self.cell_factor = divide_up(work.timing.weight_bits, work.precision.cell_bits)
 
-    def tile_energies(self) -> list[Breakdown]:
+    def tile_energies(self) -> Table:
         """Return each tile's joules for one frame."""
         work, costs = self._work, self._costs
-        energies = [self._energy(tile) for tile in work.tiles]
-        for flow in work.flows:
-            links = sum(wire.source != wire.target for wire, _ in flow.wires)
-            bit_hops = flow.packets * flow.packet_bits * links
-            energies[flow.sender].routers += bit_hops * costs.router_joules_per_bit
-        for flow in work.merges.values():
-            receiver = work.tile_at[flow.wires[0][0].target]
-            written_and_read = 2 * flow.packets * flow.packet_bits
-            energies[receiver].buffers += written_and_read * costs.buffer_joules_per_bit
-        return energies
-
-    def _energy(self, tile: Tile) -> Breakdown:
-        costs, bits = self._costs, self._work.timing.activation_bits
-        reads = tile.images * tile.footprint.reads
-        cells, drives, conversions = (reads * count for count in tile.operations_per_read)
-        buffer_bits = _buffer_accesses(tile) * bits
-        if tile.is_root and tile.footprint.pack[0] > 1:
-            # A pack's lower rows wait in the merge buffer for their turn in raster order.
-            buffer_bits += 2 * tile.footprint.reads * tile.sums * self._work.timing.accumulator_bits
-        return Breakdown(
+        cells, drives, conversions, bits = np.array([*map(self._counts, work.tiles)], float).T
+        energies = _table(
+            len(work.tiles),
             crossbars=cells * self.cell_factor * costs.cell_read_joules,
             dacs=drives * costs.dac_joules,
             adcs=conversions * self._adc.joules_per_conversion,
-            buffers=tile.images * buffer_bits * costs.buffer_joules_per_bit,
+            buffers=bits * costs.buffer_joules_per_bit,
             digital=conversions * costs.digital_joules,
         )
+        is_link = np.isin(work.wires.kind, (LINK, MERGE_LINK))[work.crossings.wire]
+        links = np.bincount(work.crossings.flow[is_link], minlength=len(work.flows))
+        sent = np.array([flow.packets * flow.packet_bits for flow in work.flows], float)
+        senders = np.array([flow.sender for flow in work.flows], np.int64)
+        np.add.at(energies[:, _ROUTERS], senders, sent * links * costs.router_joules_per_bit)
+        receivers = np.array([flow.receivers[0] for flow in work.merges.values()], np.int64)
+        written_and_read = 2 * sent[len(work.casts) :]
+        np.add.at(energies[:, _BUFFERS], receivers, written_and_read * costs.buffer_joules_per_bit)
+        return energies
+
+    def _counts(self, tile: Tile) -> list[int]:
+        """Return the cells read, the rows driven, the conversions and the buffers' bits."""
+        timing, reads = self._work.timing, tile.footprint.reads
+        bits = _buffer_accesses(tile, reads) * timing.activation_bits
+        if tile.is_root and tile.footprint.pack[0] > 1:
+            # A pack's lower rows wait in the merge buffer for their turn in raster order.
+            bits += 2 * reads * tile.sums * timing.accumulator_bits
+        return [*(tile.images * reads * n for n in tile.operations_per_read), tile.images * bits]
 
     def buffer_bits(self, buffers: TileBuffers) -> int:
         narrow_bits = (total_values(buffers) - buffers.merge) * self._work.timing.activation_bits
         return narrow_bits + buffers.merge * self._work.precision.accumulator_bits
 
-    def tile_area(self, buffers: TileBuffers) -> Breakdown:
-        """Return the mm2 of a tile with these buffers, and of its share of the routers."""
+    def tile_areas(self, sizes: Sequence[TileBuffers]) -> Table:
+        """Return the mm2 of tiles with these buffers, and of their shares of the routers."""
         costs, parts = self._costs, self._parts
-        bits = max(self.buffer_bits(buffers), 8 * costs.tile_memory_bytes)
-        return Breakdown(
+        bits = np.array([*map(self.buffer_bits, sizes)], float).clip(8 * costs.tile_memory_bytes)
+        return _table(
+            len(sizes),
             crossbars=parts.cells * self.cell_factor * costs.cell_area_mm2,
             dacs=parts.dacs * costs.dac_area_mm2,
             adcs=parts.adcs * self._adc.area_mm2,
@@ -112,18 +134,19 @@ class CostModel:
         """Return the mm2 of the tiles and routers that any of a chip's programs uses."""
         needs = defaultdict(list)
         for work in works:
-            for tile, number in zip(work.tiles, work.numbers, strict=True):
-                needs[tile.at].append(sized.tiles[number].buffers)
-        routers = {wire.target for work in works for flow in work.flows for wire, _ in flow.wires}
-        forwarding = Breakdown(routers=len(routers - needs.keys()) * self._router_mm2)
-        return add_up([*(self.tile_area(self._holding(own)) for own in needs.values()), forwarding])
+            for place, number in zip(work.places, work.numbers, strict=True):
+                needs[place].append(sized.tiles[number].buffers)
+        routers = np.concatenate([work.wires.target for work in works])
+        forwarding = _table(1, routers=len(np.setdiff1d(routers, [*needs])) * self._router_mm2)
+        sizes = [self._holding(own) if own[1:] else own[0] for own in needs.values()]
+        return column_sums(np.concatenate([self.tile_areas(sizes), forwarding]))
 
     def mesh_area(self, works: Sequence[Workload], sized: Deployment) -> float:
         """Return the mm2 of a whole mesh of equal tiles that can run any of these programs."""
         largest = self._holding([sized.tiles[n].buffers for work in works for n in work.numbers])
         largest.MergeFrom(self._work.chip.buffers)
         mesh = self._work.deployment.mesh
-        return mesh.width * mesh.height * total(self.tile_area(largest))
+        return mesh.width * mesh.height * totals(self.tile_areas([largest]))[0]
 
     def _holding(self, needs: list[TileBuffers]) -> TileBuffers:
         if self._costs.tile_memory_bytes:
@@ -131,10 +154,13 @@ class CostModel:
         return TileBuffers(**{kind: max(getattr(one, kind) for one in needs) for kind in KINDS})
 
 
-def _buffer_accesses(tile: Tile) -> int:
+def _buffer_accesses(tile: Tile, reads: int) -> int:
     """Return the values that one image writes to and reads from the buffers, but for merge."""
-    op, (read, summed, _, sent, _) = tile.message.config.op, tile.footprint
-    accesses = read.pixels * sum(tile.stored_channels) + tile.footprint.reads * tile.rows
+    read, summed, _, sent, _ = tile.footprint
+    accesses = read.pixels * sum(tile.stored_channels) + reads * tile.rows
+    if not tile.is_root:
+        return accesses
+    op = tile.message.config.op
     if op.HasField("pool") or op.HasField("resize_scales"):
         pooled = sent.pixels * (pixels(op.pool.kernel_size) or 1)
         accesses += (summed.pixels + pooled) * tile.channels

@@ -4,7 +4,16 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from maptools.analysis.records import BRIDGE, CROSSBAR, HEAP_FULL, IDLE, REACHED, STEP_LIMIT
+from maptools.analysis.records import (
+    BRIDGE,
+    COUNT_BITS,
+    CROSSBAR,
+    HEAP_FULL,
+    IDLE,
+    REACHED,
+    SENT,
+    STEP_LIMIT,
+)
 from maptools.support.kernels import helper, lean_kernel
 
 Array = NDArray[Any]
@@ -45,6 +54,13 @@ def _pop(heap: Array, clock: Record) -> int:
 
 
 @helper
+def _send(heap: Array, clock: Record, hops: Array, owner: Record, time: int, count: int) -> None:
+    for number in range(owner.first_hop, owner.end_hop):
+        hop = hops[number]
+        _push(heap, clock, time + hop.delay + count * hop.each, hop.event << COUNT_BITS | count)
+
+
+@helper
 def _wake(stations: Array, stacks: Array, clock: Record, number: int) -> None:
     station = stations[number]
     if not station.is_stacked:
@@ -71,7 +87,7 @@ def _can_fire(
             return False
     while fan_out.first_reader + station.readers_with_room < fan_out.end_reader:
         queue = queues[readers[fan_out.first_reader + station.readers_with_room]]
-        if queue.sent - queue.freed >= queue.capacity:
+        if queue.sent + station.count - queue.freed > queue.capacity:
             queue.is_awaited = 1
             return False
         station.readers_with_room += 1
@@ -82,9 +98,9 @@ def _can_fire(
 def _slide(queue: Record, station: Record, tables: Array) -> int:
     """Move on to the next window, and return how many tokens it no longer needs in all."""
     if queue.table < 0:
-        queue.need = station.sent + 1
+        queue.need = station.sent + station.count
         return int(station.sent)
-    earlier, row = station.image * queue.takes, queue.table + station.pixel
+    earlier, row = station.image * queue.takes, queue.table + station.burst
     queue.need = earlier + tables[row, 0]
     return int(earlier + tables[row, 1])
 
@@ -114,7 +130,7 @@ def _end_round(
 def advance(
     stations: Array,
     queues: Array,
-    patterns: Array,
+    bursts: Array,
     fan_outs: Array,
     readers: Array,
     gates: Array,
@@ -139,21 +155,21 @@ def advance(
         clock.steps += 1
         now = clock.now
         if clock.heap_size and heap[0, 0] == now:
-            event = _pop(heap, clock)
+            entry = _pop(heap, clock)
+            event, count = entry >> COUNT_BITS, entry & ((1 << COUNT_BITS) - 1)
             if event < len(stations):
                 stations[event].has_alarm = 0
                 _wake(stations, stacks, clock, event)
             elif event < first_gate:
                 queue = queues[event - len(stations)]
-                queue.arrived += 1
-                if queue.arrived == queue.need:
+                queue.arrived += count
+                if queue.arrived - count < queue.need <= queue.arrived:
                     _wake(stations, stacks, clock, queue.consumer)
             else:
                 gate = gates[event - first_gate]
                 start = max(now, wires_free_at[gate.wire])
-                wires_free_at[gate.wire] = start + gate.duration
-                for hop in range(gate.first_hop, gate.end_hop):
-                    _push(heap, clock, start + hops[hop].delay, hops[hop].event)
+                wires_free_at[gate.wire] = start + count * gate.duration
+                _send(heap, clock, hops, gate, start, count)
             continue
 
         if clock.instant_size:
@@ -168,6 +184,8 @@ def advance(
             return IDLE
         elif heap[0, 0] >= clock.stop_at:
             return REACHED
+        elif stations[0].sent >= clock.stop_sent:
+            return SENT
         else:
             clock.now = heap[0, 0]
             continue
@@ -177,26 +195,34 @@ def advance(
         fan_out = fan_outs[station.fan_out]
         if station.has_alarm or not _can_fire(station, fan_out, queues, readers, clock):
             continue
+        count = station.count
+        if now >= station.ready_at and not station.is_under_way:
+            if not station.sent:
+                station.started = now
+            for reader in range(fan_out.first_reader, fan_out.end_reader):
+                queue = queues[readers[reader]]
+                queue.sent += count
+                queue.peak = max(queue.peak, queue.sent - queue.freed)
+            # All else happens when the burst's last token starts.
+            station.is_under_way = 1
+            station.ready_at = now + (count - 1) * station.interval
         if now < station.ready_at:
             station.has_alarm = 1
-            _push(heap, clock, station.ready_at, number)
+            _push(heap, clock, station.ready_at, number << COUNT_BITS)
             continue
 
-        if not station.sent:
-            station.started = now
         station.ended = now
         if station.log >= 0:
             log[station.log + station.sent] = now
-        station.sent += 1
-        station.readers_with_room = 0
+        station.sent += count
+        station.readers_with_room = station.is_under_way = 0
         station.ready_at = now + station.interval
-        for reader in range(fan_out.first_reader, fan_out.end_reader):
-            queue = queues[readers[reader]]
-            queue.sent += 1
-            queue.peak = max(queue.peak, queue.sent - queue.freed)
-        for hop in range(fan_out.first_hop, fan_out.end_hop):
-            _push(heap, clock, now + hops[hop].delay, hops[hop].event)
-        station.pixel += 1
+        _send(heap, clock, hops, fan_out, now, count)
+        station.burst += 1
+        if station.plan >= 0:
+            row = station.plan + (station.burst if station.burst < station.bursts else 0)
+            station.count = bursts[row, 0]
+            station.fan_out = station.first_fan_out + bursts[row, 1]
         may_go_on = True
         for own in range(station.first_queue, station.end_queue):
             queue = queues[own]
@@ -206,16 +232,15 @@ def advance(
                 queue.is_awaited = 0
                 _wake(stations, stacks, clock, queue.producer)
             queue.freed = freed
-        if station.pixel == station.gives:
-            station.pixel = 0
+        if station.burst == station.bursts:
+            station.burst = 0
             station.image += 1
-        if station.pattern >= 0:
-            station.fan_out = patterns[station.pattern + station.pixel]
         if station.sent == (station.round + 1) * station.per_round:
             _end_round(station, stations, stacks, rounds, clock)
         if station.role == BRIDGE:
             whole, rest = divmod(clock.period, station.per_round)
-            offered = station.sent * whole + station.sent * rest // station.per_round
+            part = station.sent - station.round * station.per_round
+            offered = station.round * clock.period + part * whole + part * rest // station.per_round
             station.ready_at = max(station.ready_at, offered)
         if may_go_on:
             _wake(stations, stacks, clock, number)

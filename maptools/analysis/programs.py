@@ -31,6 +31,8 @@ def join(parts: Sequence[Analysis], works: Sequence[Workload], deployment: Deplo
     whole = Analysis(
         programs=parts,
         simulated=all(part.simulated for part in parts),
+        burst_pixels=max(part.burst_pixels for part in parts),
+        latency_extrapolated=any(part.latency_extrapolated for part in parts),
         bound_frames_per_second=in_turns(
             [part.bound_frames_per_second for part in parts], programs
         ),

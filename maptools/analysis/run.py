@@ -1,5 +1,7 @@
 """One run of the token simulation, from an empty chip."""
 
+import hashlib
+from bisect import bisect_right
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -12,6 +14,8 @@ from maptools.analysis.records import UNLIMITED
 
 MAX_ROUNDS = 2**16
 _STEPS_BETWEEN_REPORTS = 2**22
+# The shares of the first bridge's round at which a run looks whether it repeats itself.
+_MARKS = (1 / 16, 1 / 8, 1 / 4, 1 / 2)
 
 
 class Run:
@@ -28,7 +32,13 @@ class Run:
         self.queues["capacity"] = capacities
         self._arrays = arrays._replace(stations=self.stations, queues=self.queues)
         self._spend = spend
-        self._wires_free_at = np.zeros(len(arrays.gates), np.int64)
+        # Once the run is known to go on alike for ever: the ticks of each round.
+        self.repeats_after: int | None = None
+        self._states: dict[tuple[int, bytes], int] = {}
+        per_round = int(self.stations["per_round"][0])
+        self._marks = sorted({max(int(share * per_round), 1) for share in _MARKS})
+        self._marks.append(per_round + self._marks[0])
+        self._wires_free_at = np.zeros(arrays.gates["wire"].max(initial=0) + 1, np.int64)
         self._rounds = np.zeros((MAX_ROUNDS, 2), np.int64)
         self._stacks = np.zeros((2, len(self.stations)), np.int64)
         self._log = np.zeros(0, np.int64)
@@ -57,12 +67,18 @@ class Run:
         self.clock["instant_size"] = self.clock["bridges_fed"] = len(bridges)
         self.clock["open_round"] = 0
 
-    def advance(self, *, time: int = UNLIMITED, rounds: int = UNLIMITED) -> bool:
-        """Run up to `time`, or until all stations have ended `rounds`; False if idle before."""
-        self.clock["stop_at"], self.clock["stop_round"] = time, rounds
-        self.clock["stop_steps"] = _STEPS_BETWEEN_REPORTS
+    def advance(
+        self, *, time: int = UNLIMITED, rounds: int = UNLIMITED, sent: int = UNLIMITED
+    ) -> int:
+        """Run until idle or until a stop, and return why it ended.
+
+        The stops are `time`, the end of `rounds` in all stations, and `sent` by the first bridge.
+        """
+        clock = self.clock
+        clock["stop_at"], clock["stop_round"], clock["stop_sent"] = time, rounds, sent
+        clock["stop_steps"] = _STEPS_BETWEEN_REPORTS
         while True:
-            self.clock["steps"] = 0
+            clock["steps"] = 0
             why = advance(
                 *self._arrays,
                 self._wires_free_at,
@@ -72,11 +88,45 @@ class Run:
                 self._log,
                 self._clocks,
             )
-            self._spend(int(self.clock["steps"]))
+            self._spend(int(clock["steps"]))
             if why == records.HEAP_FULL:
                 self._heap = np.concatenate([self._heap, np.zeros_like(self._heap)])
             elif why != records.STEP_LIMIT:
-                return why == records.REACHED
+                return why
+
+    def settle(self, *, time: int = UNLIMITED, rounds: int = UNLIMITED) -> None:
+        """Like `advance`, but it also ends once it repeats itself."""
+        bridge = self.stations[0]
+        while self.repeats_after is None:
+            part = int(bridge["sent"] % bridge["per_round"])
+            mark = int(bridge["sent"]) - part + self._marks[bisect_right(self._marks, part)]
+            if self.advance(time=time, rounds=rounds, sent=mark) != records.SENT:
+                return
+            done, state, now = int(bridge["round"]), self._state(), int(self.clock["now"])
+            self._states[done, state] = now
+            if (done - 1, state) in self._states:
+                self.repeats_after = now - self._states[done - 1, state]
+
+    def _state(self) -> bytes:
+        """Return a digest of all that decides what follows, counted from now and this round."""
+        stations, queues, clock = self.stations, self.queues, self.clock
+        now, done = clock["now"], stations["round"][0]
+        events = self._heap[: clock["heap_size"]] - (now, 0)
+        parts = [
+            stations["sent"] - done * stations["per_round"],
+            (stations["ready_at"] - now).clip(0),
+            stations["readers_with_room"],
+            stations["is_under_way"],
+            queues["is_awaited"],
+            (self._wires_free_at - now).clip(0),
+            # Paced input keeps to the clock.
+            np.array([clock["period"] and now - done * clock["period"]]),
+            events[np.lexsort(events.T)],
+        ]
+        digest = hashlib.sha256()
+        for part in parts:
+            digest.update(part.tobytes())
+        return digest.digest()
 
     def round_ends(self) -> NDArray[np.int64]:
         """Return when each round was ended by the last station."""

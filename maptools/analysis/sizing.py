@@ -6,15 +6,13 @@ from itertools import groupby
 from typing import NamedTuple
 
 from maptools.analysis.buffers import find_shortfalls, kind_name, share_out, sizes_for
-from maptools.analysis.network import Network
-from maptools.analysis.simulation import SAME_RATE, Simulation, Timeline
+from maptools.analysis.simulation import SAME_RATE, BurstsStuck, Simulation, Timeline
 from maptools.core.errors import FitError
 from maptools.core.workload import Workload
-from maptools.support.progress import Progress
 from maptools.v1.analysis_pb2 import BufferShortfall
 from maptools.v1.chip_pb2 import TileBuffers
 
-# Pixels to add to every queue, in turn, until the rate holds.
+# Pixels, or bursts of them, to add to every queue, in turn, until the rate holds.
 _SLACKS = (1, 2, 4, 8)
 
 
@@ -23,20 +21,23 @@ class Sizing(NamedTuple):
     shortfalls: list[BufferShortfall]
     frames_per_second: float
     timeline: Timeline
+    burst_pixels: int
 
 
-def size_buffers(network: Network, progress: Progress) -> Sizing:
+def size_buffers(simulation: Simulation) -> Sizing:
     """Return buffers for the highest rate that the chip's allow. A FitError reports a deadlock."""
-    work, simulation = network.work, Simulation(network, progress)
+    network, work = simulation.network, simulation.network.work
     peaks = simulation.occupancy(network.period)
     sizes = sizes_for(network, peaks)
     if shortfalls := list(find_shortfalls(sizes, work.chip.buffers)):
-        limits = share_out(network, sizes)
+        limits = share_out(network, sizes, simulation.spans())
+        remedy = f"Raise the chip's {describe_shortfalls(shortfalls, work)}"
         try:
             simulation.one_frame(limits)
         except FitError as error:
-            remedy = f"Raise the chip's {describe_shortfalls(shortfalls, work)}"
             raise FitError(f"{error}. {remedy}", error.field) from None
+        except BurstsStuck as error:
+            raise BurstsStuck(f"{error}. {remedy}") from None
         pace = max(math.ceil(simulation.period(limits, network.period)), network.period)
         sizes = sizes_for(network, simulation.occupancy(pace, limits))
     timeline, period = simulation.one_frame(sizes), simulation.period(sizes)
@@ -45,19 +46,19 @@ def size_buffers(network: Network, progress: Progress) -> Sizing:
     for slack in () if shortfalls else _SLACKS:
         if period <= network.period * (1 + SAME_RATE):
             break
-        roomier = sizes_for(network, peaks + slack)
+        roomier = sizes_for(network, peaks + slack * simulation.bursts)
         if any(find_shortfalls(roomier, work.chip.buffers)):
             break
         if (shorter := simulation.period(roomier)) < period:
             sizes, period, timeline = roomier, shorter, simulation.one_frame(roomier)
-    return Sizing(sizes, shortfalls, network.frames_per_second(period), timeline)
+    rate = network.frames_per_second(period)
+    return Sizing(sizes, shortfalls, rate, timeline, simulation.burst_pixels)
 
 
-def rate_with(network: Network, sizes: Sequence[TileBuffers], progress: Progress) -> float:
+def rate_with(sizes: Sequence[TileBuffers], simulation: Simulation) -> float:
     """Return the frames per second with these buffers. A FitError reports a deadlock."""
-    simulation = Simulation(network, progress)
     simulation.one_frame(sizes)
-    return network.frames_per_second(simulation.period(sizes))
+    return simulation.network.frames_per_second(simulation.period(sizes))
 
 
 def describe_shortfalls(shortfalls: Sequence[BufferShortfall], work: Workload) -> str:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import groupby
 from typing import NamedTuple
 
@@ -43,9 +44,16 @@ class Analyzed(NamedTuple):
 
 def analyze(mapping: Mapping | Artifact, progress: Progress = silent) -> Analyzed:
     """Analyze a legal, deployed mapping. A FitError says that the chip's buffers deadlock."""
-    mapping = as_mapping(mapping)
-    works, deployment = _workloads(mapping), Deployment()
+    mapping, deployment = as_mapping(mapping), Deployment()
     deployment.CopyFrom(mapping.deployment)
+    return Analyzed(deployment, *analyze_into(mapping, deployment, progress))
+
+
+def analyze_into(
+    mapping: Mapping, deployment: Deployment, progress: Progress
+) -> tuple[Analysis, list[Warning]]:
+    """Like `analyze`, but set the buffers in `deployment`, which may be the mapping's own."""
+    works = _workloads(mapping, progress)
     doubts: list[tuple[str, str]] = []
     parts = [_analyze_program(work, deployment, doubts, progress) for work in works]
     analysis = join(parts, works, deployment)
@@ -67,7 +75,7 @@ def analyze(mapping: Mapping | Artifact, progress: Progress = silent) -> Analyze
     firsts = dict(reversed(doubts))
     codes = dict.fromkeys(code for code, _ in doubts)
     warnings = [Warning(stage=Stage.STAGE_ANALYZE, code=c, message=firsts[c]) for c in codes]
-    return Analyzed(deployment, analysis, warnings)
+    return analysis, warnings
 
 
 def _analyze_program(
@@ -92,8 +100,7 @@ def _analyze_program(
     except LimitError as error:
         message = (
             f"rate, latency and buffers were not simulated, and the area leaves buffers out: "
-            f"{error}. The rate is at most {analysis.bound_frames_per_second:,.4g} frames/s; "
-            "a smaller input or batch, or a larger crossbar, takes fewer events"
+            f"{error}. The rate is at most {analysis.bound_frames_per_second:,.4g} frames/s"
         )
         doubts.append(("not_simulated", message))
     model, sizes = costs.CostModel(work), [tile.buffers for tile in tiles]
@@ -107,9 +114,10 @@ def _analyze_program(
 def sustained_rate(mapping: Mapping, progress: Progress = silent) -> float:
     """Return the frames per second with exactly the buffers in the mapping's Deployment.
 
-    A FitError reports a deadlock, and names the tiles and buffers that are full.
+    A FitError reports a deadlock, and names the tiles and buffers that are full. If pixels must
+    be simulated in bursts, the rate is a lower bound, and a LimitError says that they get stuck.
     """
-    works = _workloads(mapping)
+    works = _workloads(mapping, progress)
     if not works[0].tiles:
         return 0.0
     rates = [_sustained_rate(work, progress) for work in works]
@@ -117,6 +125,7 @@ def sustained_rate(mapping: Mapping, progress: Progress = silent) -> float:
 
 
 def _sustained_rate(work: Workload, progress: Progress) -> float:
+    from maptools.analysis.simulation import simulate
     from maptools.analysis.sizing import rate_with
 
     sizes = [work.deployment.tiles[number].buffers for number in work.numbers]
@@ -130,31 +139,46 @@ def _sustained_rate(work: Workload, progress: Progress) -> float:
                     f"{tile} must have one of buffers.{kind}_parts for each part of its inputs, "
                     f"and they must add up to buffers.{kind}"
                 )
-    return rate_with(Network(work, busiest_parts(work)[0].busy_seconds), sizes, progress)
+    network = Network(work, busiest_parts(work)[0].busy_seconds, progress)
+    return simulate(network, progress, partial(rate_with, sizes))
 
 
-def _workloads(mapping: Mapping) -> list[Workload]:
+def _workloads(mapping: Mapping, progress: Progress) -> list[Workload]:
     require_inputs(mapping, Stage.STAGE_ANALYZE, "to analyze it")
-    return workloads(mapping, load_chip(mapping.chip))
+    return workloads(mapping, load_chip(mapping.chip), progress)
 
 
 def _simulate(
     work: Workload, analysis: Analysis, tiles: Sequence[DeployedTile], progress: Progress
 ) -> Iterator[tuple[str, str]]:
+    from maptools.analysis.simulation import simulate
     from maptools.analysis.sizing import describe_shortfalls, size_buffers
 
     bound = analysis.bound_frames_per_second
-    network = Network(work, analysis.bottleneck.busy_seconds)
-    sizes, shortfalls, rate, timeline = size_buffers(network, progress)
+    network = Network(work, analysis.bottleneck.busy_seconds, progress)
+    sizes, shortfalls, rate, timeline, burst = simulate(network, progress, size_buffers)
     # Ticks are rounded, and over a few frames queued work can end faster than it could for ever.
     rate = bound if rate > bound * (1 - _TICK_ROUNDING) else rate
     analysis.simulated, analysis.frames_per_second = True, rate
+    analysis.burst_pixels, analysis.latency_extrapolated = burst, timeline.is_extrapolated
     analysis.segment_latency_seconds.extend(timeline.latencies)
     analysis.latency_seconds = sum(timeline.latencies)
     analysis.shortfalls.extend(shortfalls)
     for number, figures in enumerate(analysis.tiles):
         figures.start_seconds, figures.end_seconds = timeline.starts[number], timeline.ends[number]
         tiles[number].buffers.CopyFrom(sizes[number])
+    if burst:
+        yield (
+            "simulated_in_bursts",
+            f"an image has too many pixels to simulate one by one, so up to {burst:,} moved as "
+            "one; the rate, the latency and the buffer sizes are bounds on the safe side",
+        )
+    if timeline.is_extrapolated:
+        yield (
+            "latency_extrapolated",
+            "a frame has too many images to simulate them all, so its latency is extrapolated "
+            "from the first ones",
+        )
     slowed = f"the rate{work.where} is {rate / bound:.1%} of what the slowest part allows"
     if shortfalls:
         effect = slowed if rate < bound else "the rate holds as pixels wait further upstream"
@@ -173,24 +197,26 @@ def _simulate(
 def _add_costs(
     work: Workload, model: costs.CostModel, sizes: list[TileBuffers], analysis: Analysis
 ) -> None:
-    energies, areas = model.tile_energies(), [model.tile_area(buffers) for buffers in sizes]
-    analysis.energy_joules.CopyFrom(costs.add_up(energies))
+    energies, areas = model.tile_energies(), costs.totals(model.tile_areas(sizes))
+    joules, values = costs.totals(energies), [total_values(buffers) for buffers in sizes]
+    analysis.energy_joules.CopyFrom(costs.column_sums(energies))
     analysis.energy_joules_per_frame = costs.total(analysis.energy_joules)
     analysis.area_mm2 = costs.total(analysis.areas_mm2)
-    analysis.buffer_values = sum(map(total_values, sizes))
+    analysis.buffer_values = sum(values)
     rate = analysis.frames_per_second or analysis.bound_frames_per_second
-    for tile, energy, figures in zip(work.tiles, energies, analysis.tiles, strict=True):
-        figures.busy_share = min(tile.busy_seconds * rate, 1.0)
-        figures.energy_joules_per_frame = costs.total(energy)
+    shares = [min(tile.busy_seconds * rate, 1.0) for tile in work.tiles]
+    for figures, share, energy in zip(analysis.tiles, shares, joules, strict=True):
+        figures.busy_share, figures.energy_joules_per_frame = share, energy
     for layer, group in groupby(range(len(sizes)), lambda n: work.tiles[n].message.id.layer):
         numbers = list(group)
-        tiles = [analysis.tiles[number] for number in numbers]
+        own = slice(numbers[0], numbers[-1] + 1)
+        tiles = analysis.tiles[own]
         analysis.layers.add(
             layer=layer,
-            busy_share=max(tile.busy_share for tile in tiles),
-            energy_joules_per_frame=math.fsum(tile.energy_joules_per_frame for tile in tiles),
-            area_mm2=math.fsum(costs.total(areas[number]) for number in numbers),
-            buffer_values=sum(total_values(sizes[number]) for number in numbers),
+            busy_share=max(shares[own]),
+            energy_joules_per_frame=math.fsum(joules[own]),
+            area_mm2=math.fsum(areas[own]),
+            buffer_values=sum(values[own]),
             start_seconds=min(tile.start_seconds for tile in tiles),
             end_seconds=max(tile.end_seconds for tile in tiles),
         )

@@ -24,6 +24,8 @@ class Slide(NamedTuple):
 
 
 Window = tuple[Slide, Slide]
+# The rows and the columns at which a picture is cut into bursts, with both of its ends.
+Grid = tuple[NDArray[np.int64], NDArray[np.int64]]
 
 
 def conv_window(conv: Convolution, footprint: Footprint) -> Window:
@@ -56,15 +58,19 @@ def pool_window(op: OperatorConfig, footprint: Footprint) -> Window:
     return down, across
 
 
-def window_table(window: Window, part: Rect | None = None) -> NDArray[np.int32]:
+def window_table(
+    window: Window, part: Rect | None = None, grid: Grid | None = None
+) -> NDArray[np.uint32]:
     """Return a row for each output in raster order, and one for the next image's first.
 
     A row holds how many of the image's input tokens must have arrived before this output,
     and how many may have left: all before the oldest that it or a later output reads.
     With `part`, a rectangle of the input, only the tokens in it are counted.
+    With `grid`, a row is for a burst of outputs.
     """
     down, across = window
-    (top, bottom), (left, right) = _reach(down), _reach(across)
+    rows, columns = grid or (None, None)
+    (top, bottom), (left, right) = _reach(down, rows), _reach(across, columns)
     width = across.axis.inputs
     count = down.axis.inputs * width
     reads = ((bottom >= 0)[:, None] & (right >= 0)).ravel()
@@ -82,26 +88,59 @@ def window_table(window: Window, part: Rect | None = None) -> NDArray[np.int32]:
         height, width = part.size
         in_row = np.where((row >= 0) & (row < height), column.clip(0, width), 0)
         table[:-1], count = row.clip(0, height) * width + in_row, part.pixels
-    table[-1] = table[0] + count
-    return table
+    # The next image's row can pass the range of int32.
+    wide = table.view(np.uint32)
+    wide[-1] = wide[0] + count
+    return wide
 
 
-def _reach(slide: Slide) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
-    """Return the first and the last input that each output reads; -1 where it reads none."""
+def _reach(
+    slide: Slide, cuts: NDArray[np.int64] | None
+) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
+    """Return the first and the last input that each burst reads; the last is -1 if none."""
     axis = slide.axis
-    start = np.arange(axis.outputs, dtype=np.int64) * axis.stride - axis.pad
+    if cuts is None:
+        cuts = np.arange((slide.most or -(-axis.outputs // slide.pack) * slide.repeats) + 1)
+    starts = cuts[:-1] // slide.repeats * slide.pack
+    ends = np.minimum(-(-cuts[1:] // slide.repeats) * slide.pack, axis.outputs)
+    outputs = _telling_outputs(axis, starts, ends)
+    first, last = _inputs_read(axis, outputs)
+    # Every other stretch between these bounds is a burst.
+    bounds = outputs.searchsorted(np.stack([starts, ends], axis=1).ravel())
+    first = np.minimum.reduceat(np.append(np.where(last < 0, axis.inputs, first), first[0]), bounds)
+    return first[::2], np.maximum.reduceat(np.append(last, last[0]), bounds)[::2]
+
+
+def _telling_outputs(
+    axis: Axis, starts: NDArray[np.int64], ends: NDArray[np.int64]
+) -> NDArray[np.int64]:
+    """Return the outputs among which the first and the last input of each burst are read.
+
+    Away from the padding, a window reads further on than the one `input_dilation` before it.
+    """
+    step = axis.input_dilation
+    room = dilated(axis.inputs, step) + axis.pad - dilated(axis.kernel, axis.dilation)
+    head = min(max(-(-axis.pad // axis.stride), 0) + step, axis.outputs)
+    tail = max(room // axis.stride + 1 - step, 0)
+    if 2 * step * len(starts) >= axis.outputs:
+        return np.arange(axis.outputs)
+    near = np.concatenate([starts, ends - step])[:, None] + np.arange(step)
+    outputs = np.concatenate([np.arange(head), near.ravel(), np.arange(tail, axis.outputs)])
+    return np.sort(outputs.clip(0, axis.outputs - 1), kind="stable")
+
+
+def _inputs_read(
+    axis: Axis, outputs: NDArray[np.int64]
+) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
+    """Return the first and the last input that each output reads; -1 where it reads none."""
+    start = outputs * axis.stride - axis.pad
     end = dilated(axis.inputs, axis.input_dilation) - 1
     first_tap = np.maximum(-(start // axis.dilation), 0)
     last_tap = np.minimum((end - start) // axis.dilation, axis.kernel - 1)
-    first, last = np.full((2, axis.outputs), -1, np.int32)
+    first, last = np.full((2, len(outputs)), -1, np.int32)
     # Taps between two inputs read inserted zeros, so look inward from each end.
     for step in reversed(range(min(axis.input_dilation, axis.kernel))):
         for found, tap in ((first, first_tap + step), (last, last_tap - step)):
             place, between = np.divmod(start + tap * axis.dilation, axis.input_dilation)
             np.copyto(found, place, where=(between == 0) & (first_tap + step <= last_tap))
-    packs = np.arange(0, axis.outputs, slide.pack)
-    first = np.minimum.reduceat(np.where(last < 0, axis.inputs, first), packs)
-    last = np.maximum.reduceat(last, packs)
-    first[last < 0] = -1
-    given = slice(slide.most)
-    return np.repeat(first, slide.repeats)[given], np.repeat(last, slide.repeats)[given]
+    return first, last

@@ -1,18 +1,21 @@
 """The closed-form bound on the rate: no part can work for more than all of the time."""
 
 import math
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
-from typing import Any, TypeVar
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
 
 from maptools.core.geometry import MeshEdge
 from maptools.core.shapes import pixels
 from maptools.core.tile_inputs import bridge_of
-from maptools.core.workload import Wire, Workload
+from maptools.core.wires import WIRE_KINDS, tile_of
+from maptools.core.workload import Workload
 from maptools.v1.analysis_pb2 import ResourceUse
 
-Part = TypeVar("Part")
-
+_TIE = 1e-9
 _WIRE_NAMES = {
     "link": "the link from {source} to {target}",
     "merge_link": "the merge link from {source} to {target}",
@@ -23,28 +26,35 @@ _WIRE_NAMES = {
 
 def busiest_parts(work: Workload) -> list[ResourceUse]:
     """Return the busiest part of each kind, busiest first."""
-    return [tied[0] for tied in busiest_ties(work)]
+    return [tied[0] for tied in _busiest(work, 1)]
 
 
 def busiest_ties(work: Workload) -> list[list[ResourceUse]]:
     """Return for each kind of part all that work longest, with the busiest kind first."""
-    kinds = [list(_busiest_tiles(work)), *_busiest_wires(work), list(_busiest_bridges(work))]
-    return sorted(filter(None, kinds), key=lambda tied: -tied[0].busy_seconds)
+    return _busiest(work, None)
 
 
 def is_tie(seconds: float, other: float) -> bool:
     """Equal times can differ in their last bits, as they are products of other factors."""
-    return math.isclose(seconds, other, rel_tol=1e-9)
+    return math.isclose(seconds, other, rel_tol=_TIE)
 
 
-def _longest(seconds: Mapping[Part, float]) -> list[Part]:
-    most = max(seconds.values(), default=0)
-    tied = (part for part, time in seconds.items() if time and is_tie(time, most))
-    return sorted(tied, key=lambda part: -seconds[part])
+def _busiest(work: Workload, most: int | None) -> list[list[ResourceUse]]:
+    tiles, bridges = list(_busiest_tiles(work, most)), list(_busiest_bridges(work, most))
+    kinds = [tiles, *_busiest_wires(work, most), bridges]
+    return sorted(filter(None, kinds), key=lambda tied: -tied[0].busy_seconds)
 
 
-def _busiest_tiles(work: Workload) -> Iterator[ResourceUse]:
-    for number in _longest({n: tile.busy_seconds for n, tile in enumerate(work.tiles)}):
+def _longest(times: ArrayLike, most: int | None) -> list[int]:
+    seconds = np.asarray(times)
+    top = seconds.max(initial=0)
+    tied = np.flatnonzero((seconds > 0) & (top - seconds <= _TIE * top))
+    numbers: list[int] = tied[(-seconds[tied]).argsort(kind="stable")][:most].tolist()
+    return numbers
+
+
+def _busiest_tiles(work: Workload, most: int | None) -> Iterator[ResourceUse]:
+    for number in _longest([tile.busy_seconds for tile in work.tiles], most):
         tile = work.tiles[number]
         yield ResourceUse(
             tile=tile.at.to_message(),
@@ -55,22 +65,22 @@ def _busiest_tiles(work: Workload) -> Iterator[ResourceUse]:
         )
 
 
-def _busiest_wires(work: Workload) -> Iterator[list[ResourceUse]]:
-    cycles: Counter[Wire] = Counter()
-    layers = defaultdict(set)
-    for flow in work.flows:
-        load = flow.packets * work.timing.cycles(flow.packet_bits)
-        layer = work.tiles[flow.sender].message.id.layer
-        for wire, _ in flow.wires:
-            cycles[wire] += load
-            layers[wire].add(layer)
-    for kind in _WIRE_NAMES:
-        seconds = {w: n * work.timing.cycle_seconds for w, n in cycles.items() if w.kind == kind}
-        yield [_wire_use(wire, seconds[wire], layers[wire], work) for wire in _longest(seconds)]
+def _busiest_wires(work: Workload, most: int | None) -> Iterator[list[ResourceUse]]:
+    flows, wires, _ = work.crossings
+    loads = [flow.packets * work.timing.cycles(flow.packet_bits) for flow in work.flows]
+    cycles = np.bincount(wires, np.array(loads, float)[flows], len(work.wires.kind))
+    seconds = cycles * work.timing.cycle_seconds
+    for kind in range(len(WIRE_KINDS)):
+        tied = _longest(seconds * (work.wires.kind == kind), most)
+        layers, uses = defaultdict(set), np.isin(wires, tied)
+        for wire, flow in zip(wires[uses].tolist(), flows[uses].tolist(), strict=True):
+            layers[wire].add(work.tiles[work.flows[flow].sender].message.id.layer)
+        yield [_wire_use(wire, float(seconds[wire]), layers[wire], work) for wire in tied]
 
 
-def _wire_use(wire: Wire, seconds: float, layers: set[int], work: Workload) -> ResourceUse:
-    kind, source, target = wire
+def _wire_use(wire: int, seconds: float, layers: set[int], work: Workload) -> ResourceUse:
+    kind = WIRE_KINDS[work.wires.kind[wire]]
+    source, target = tile_of(int(work.wires.source[wire])), tile_of(int(work.wires.target[wire]))
     place: dict[str, Any] = {
         kind: (source if source == target else MeshEdge(source, target)).to_message()
     }
@@ -84,12 +94,13 @@ def _wire_use(wire: Wire, seconds: float, layers: set[int], work: Workload) -> R
     )
 
 
-def _busiest_bridges(work: Workload) -> Iterator[ResourceUse]:
-    seconds = {
-        bridge.id: bridge.view.images * pixels(bridge.view.shape) * work.timing.bridge_pixel_seconds
+def _busiest_bridges(work: Workload, most: int | None) -> Iterator[ResourceUse]:
+    seconds = [
+        bridge.view.images * pixels(bridge.view.shape) * work.timing.bridge_pixel_seconds
         for bridge in work.bridges
-    }
-    for bridge in _longest(seconds):
+    ]
+    for number in _longest(seconds, most):
+        bridge = work.bridges[number].id
         readers = {
             tile.message.id.layer
             for tile in work.tiles
@@ -98,7 +109,7 @@ def _busiest_bridges(work: Workload) -> Iterator[ResourceUse]:
         }
         yield ResourceUse(
             bridge=bridge,
-            busy_seconds=seconds[bridge],
+            busy_seconds=seconds[number],
             layers=sorted(readers),
             description=f"bridge {bridge} from the host",
             program=work.program,

@@ -1,8 +1,8 @@
 """What each tile and each link has to do for one frame, and how long that takes."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Literal, NamedTuple
+from functools import cache
+from typing import NamedTuple
 
 from maptools.core.array import Parts
 from maptools.core.geometry import LogicalTile, PhysicalTile, is_root
@@ -11,18 +11,12 @@ from maptools.core.regions import Footprint, Rect
 from maptools.core.shapes import sides
 from maptools.core.tile_inputs import Part, parts_of
 from maptools.core.timing import ChipTiming
+from maptools.core.wires import Tracer, edges_of, place_of
+from maptools.support.progress import Progress, counting, silent
 from maptools.v1.chip_pb2 import Chip
-from maptools.v1.ctg_pb2 import CONNECTION_KIND_MERGE, Connection, CTGTile
+from maptools.v1.ctg_pb2 import CONNECTION_KIND_MERGE, Connection, CTGTile, StreamSource
 from maptools.v1.mapping_pb2 import Mapping
 from maptools.v1.noc_pb2 import Route
-
-
-class Wire(NamedTuple):
-    """A link, or a local port, whose two ends are equal. `kind` is a field of ResourceUse."""
-
-    kind: Literal["link", "merge_link", "send_port", "receive_port"]
-    source: PhysicalTile
-    target: PhysicalTile
 
 
 class Flow(NamedTuple):
@@ -36,8 +30,7 @@ class Flow(NamedTuple):
     # For one frame.
     packets: int
     packet_bits: int
-    # Each wire, after the one that feeds it, with that one's index in the list or else -1.
-    wires: list[tuple[Wire, int]]
+    receivers: Sequence[int]
 
 
 class Tile(NamedTuple):
@@ -48,8 +41,8 @@ class Tile(NamedTuple):
     is_root: bool
     images: int
     footprint: Footprint
-    casts: list[list[Part]]
-    gather: list[Part]
+    casts: list[Sequence[Part]]
+    gather: Sequence[Part]
     rows: int
     sums: int
     channels: int
@@ -67,10 +60,18 @@ class Tile(NamedTuple):
 
 
 class Workload:
-    """The work of one program of a legal mapping. Its tiles count from 0, in the CTG's order."""
+    """The work of one program of a legal mapping. Its tiles count from 0, in the CTG's order.
+
+    `crossings` says which of the `wires` each of the `flows` uses.
+    """
 
     def __init__(
-        self, mapping: Mapping, chip: Chip, numbers: range, routes: Sequence[Route]
+        self,
+        mapping: Mapping,
+        chip: Chip,
+        numbers: range,
+        routes: Sequence[Route],
+        progress: Progress,
     ) -> None:
         self.chip, self.deployment, self.numbers = chip, mapping.deployment, numbers
         self._connections = mapping.ctg.connections
@@ -78,27 +79,23 @@ class Workload:
         self.precision = self.deployment.precision if quantized else self.chip.precision
         self.timing = ChipTiming(chip, self.precision)
 
+        self._read_seconds = cache(self.timing.read_seconds)
+        self._operations = cache(self.timing.array.operations)
+        self._parts: dict[tuple[bytes, Rect], Sequence[Part]] = {}
         self.tiles: list[Tile] = []
-        for number in numbers:
+        for number in counting(numbers, "reading tiles", progress):
             at = PhysicalTile.from_message(self.deployment.tiles[number].position)
             self.tiles.append(self._tile(mapping.ctg.tiles[number], at))
         self.program = self.tiles[0].message.program if self.tiles else 0
-        self.tile_at = {tile.at: number for number, tile in enumerate(self.tiles)}
-        parts = (
-            part for tile in self.tiles for given in (*tile.casts, tile.gather) for part in given
-        )
+        self.places = [place_of(tile.at) for tile in self.tiles]
+        parts = (part for given in self._parts.values() for part in given)
         read = sorted({part.number for part in parts if part.kind == "bridge"})
         # Those that bring streams. Partial sums are there when a root needs them.
         self.bridges = [self.deployment.bridges[number] for number in read]
         # By connection, and by sender.
         self.casts: dict[int, Flow] = {}
         self.merges: dict[int, Flow] = {}
-        for route in routes:
-            connection = self._connections[route.connection]
-            if connection.kind == CONNECTION_KIND_MERGE:
-                self.merges.update((flow.sender, flow) for flow in self._merge_flows(route))
-            else:
-                self.casts[connection.id] = self._cast_flow(connection, route)
+        self._trace(routes, progress)
         self.flows = [*self.casts.values(), *self.merges.values()]
 
     @property
@@ -109,20 +106,31 @@ class Workload:
     def _sender(self, connection: Connection) -> int:
         return connection.sources[0] - self.numbers.start
 
+    def _parts_of(self, given: StreamSource, picture: Rect) -> Sequence[Part]:
+        # Many tiles read the same input.
+        if (key := (given.SerializeToString(), picture)) not in self._parts:
+            self._parts[key] = parts_of(given, picture)
+        return self._parts[key]
+
     def _tile(self, tile: CTGTile, at: PhysicalTile) -> Tile:
-        config, conv = tile.config, tile.config.op.conv
-        footprint = Footprint.of_root(config) if is_root(tile.id) else self.tiles[-1].footprint
-        casts = [parts_of(given, Rect.whole(sides(conv.input_size))) for given in tile.cast_inputs]
-        gather = []
+        config, heads_cluster = tile.config, is_root(tile.id)
+        if heads_cluster:
+            footprint = Footprint.of_root(config)
+            self._picture = Rect.whole(sides(config.op.conv.input_size))
+        else:
+            footprint = self.tiles[-1].footprint
+        casts = [self._parts_of(given, self._picture) for given in tile.cast_inputs]
+        gather: Sequence[Part] = ()
         if tile.HasField("gather_input"):
-            gather = parts_of(tile.gather_input, Rect.whole(sides(conv.output_size)))
+            summed = Rect.whole(sides(config.op.conv.output_size))
+            gather = self._parts_of(tile.gather_input, summed)
         kind, number, _ = casts[0][0]
         if kind == "bridge":
             images = self.deployment.bridges[number].view.images
         else:
             images = self.tiles[self._sender(self._connections[number])].images
-        runs = [(run.stream, run.channels.first, run.channels.end) for run in config.xbar_icfg.runs]
-        stored, reached = [0] * len(tile.cast_inputs), [0] * len(tile.cast_inputs)
+        runs = [(run.stream, (c := run.channels).first, c.end) for run in config.xbar_icfg.runs]
+        stored, reached = [0] * len(casts), [0] * len(casts)
         for stream, first, end in sorted(set(runs)):
             stored[stream] += max(end - max(first, reached[stream]), 0)
             reached[stream] = max(reached[stream], end)
@@ -131,7 +139,7 @@ class Workload:
         return Tile(
             message=tile,
             at=at,
-            is_root=is_root(tile.id),
+            is_root=heads_cluster,
             images=images,
             footprint=footprint,
             casts=casts,
@@ -140,48 +148,50 @@ class Workload:
             sums=sums,
             channels=config.xbar_num_ochan,
             stored_channels=stored,
-            seconds_per_read=self.timing.read_seconds(sums),
-            operations_per_read=self.timing.array.operations(rows, sums),
+            seconds_per_read=self._read_seconds(sums),
+            operations_per_read=self._operations(rows, sums),
         )
 
-    def _merge_flows(self, route: Route) -> Iterator[Flow]:
-        for source, target in _edges(route):
-            sender = self.tile_at[source]
-            tile = self.tiles[sender]
-            bits = tile.sums * self.precision.accumulator_bits
-            wire = Wire("merge_link", source, target)
-            packs = Rect.whole(tile.footprint.packs)
-            yield Flow(sender, packs, tile.images * packs.pixels, bits, [(wire, -1)])
+    def _trace(self, routes: Sequence[Route], progress: Progress) -> None:
+        tracer, tile_at = Tracer(), {place: number for number, place in enumerate(self.places)}
+        # Casts come first, as they do among the flows.
+        routes = sorted(routes, key=self._is_merge)
+        for route in counting(routes, "reading routes", progress):
+            if self._is_merge(route):
+                self.merges.update((f.sender, f) for f in self._merge_flows(route, tile_at, tracer))
+            else:
+                connection = self._connections[route.connection]
+                self.casts[connection.id] = flow = self._cast_flow(connection)
+                readers = {self.places[receiver] for receiver in flow.receivers}
+                tracer.add_cast(route, self.places[flow.sender], readers)
+        self.wires, self.crossings = tracer.finish()
 
-    def _cast_flow(self, connection: Connection, route: Route) -> Flow:
+    def _is_merge(self, route: Route) -> bool:
+        return self._connections[route.connection].kind == CONNECTION_KIND_MERGE
+
+    def _merge_flows(self, route: Route, tile_at: dict[int, int], tracer: Tracer) -> Iterator[Flow]:
+        # The tiles of a cluster have the same footprint and columns.
+        tile = self.tiles[self._sender(self._connections[route.connection])]
+        packs, bits = Rect.whole(tile.footprint.packs), tile.sums * self.precision.accumulator_bits
+        packets = tile.images * packs.pixels
+        for source, target in edges_of(route):
+            tracer.add_merge(source, target)
+            yield Flow(tile_at[source], packs, packets, bits, (tile_at[target],))
+
+    def _cast_flow(self, connection: Connection) -> Flow:
         root = self.tiles[sender := self._sender(connection)]
-        readers = {self.tiles[target - self.numbers.start].at for target in connection.targets}
-        onward = defaultdict(list)
-        for source, target in _edges(route):
-            onward[source].append(target)
-        wires = [(Wire("send_port", root.at, root.at), -1)]
-        for index, (wire, _) in enumerate(wires):
-            if wire.kind != "receive_port":
-                here = wire.target
-                wires += [(Wire("link", here, there), index) for there in onward.pop(here, ())]
-                if here in readers:
-                    wires.append((Wire("receive_port", here, here), index))
+        receivers = sorted({target - self.numbers.start for target in connection.targets})
         bits, pixels = root.channels * self.timing.activation_bits, root.footprint.sent
         if connection.HasField("pixels"):
             pixels = Rect.from_message(connection.pixels)
-        return Flow(sender, pixels, root.images * pixels.pixels, bits, wires)
+        return Flow(sender, pixels, root.images * pixels.pixels, bits, receivers)
 
 
-def workloads(mapping: Mapping, chip: Chip) -> list[Workload]:
+def workloads(mapping: Mapping, chip: Chip, progress: Progress = silent) -> list[Workload]:
     """Return that of each program."""
     tiles, connections = mapping.ctg.tiles, mapping.ctg.connections
     ranges = program_ranges(tiles)
     routes: list[list[Route]] = [[] for _ in ranges]
     for route in sorted(mapping.routing.routes, key=lambda route: route.connection):
         routes[tiles[connections[route.connection].sources[0]].program].append(route)
-    return [Workload(mapping, chip, *own) for own in zip(ranges, routes, strict=True)]
-
-
-def _edges(route: Route) -> list[tuple[PhysicalTile, PhysicalTile]]:
-    at = PhysicalTile.from_message
-    return sorted((at(edge.source), at(edge.target)) for edge in route.edges)
+    return [Workload(mapping, chip, *own, progress) for own in zip(ranges, routes, strict=True)]

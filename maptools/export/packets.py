@@ -36,15 +36,16 @@ def timed_packets(mapping: Mapping, chip: Chip, progress: Progress) -> list[Pack
     channels = {route.connection: route.virtual_channel for route in mapping.routing.routes}
     packets, began = [], 0.0
     for work in workloads(mapping, chip) if mapping.deployment.tiles else ():
-        network = Network(work, busiest_parts(work)[0].busy_seconds)
+        network = Network(work, busiest_parts(work)[0].busy_seconds, progress)
+        simulation = Simulation(network, progress)
         tiles = [work.deployment.tiles[number] for number in work.numbers]
         sizes = [tile.buffers for tile in tiles]
         if not all(tile.HasField("buffers") for tile in tiles):
-            sizes = size_buffers(network, progress).buffers
-        timeline = Simulation(network, progress).one_frame(sizes, with_sends=True)
+            sizes = size_buffers(simulation).buffers
+        timeline = simulation.one_frame(sizes, with_sends=True)
         flows = [(flow, str(channels[connection])) for connection, flow in work.casts.items()]
         for flow, channel in flows + [(flow, "") for flow in work.merges.values()]:
-            picture = network.stations[network.outlets[flow.sender]].picture
+            picture = network.pictures[network.outlets[flow.sender]]
             sends = timeline.sends[flow.sender].reshape(-1, *picture.size)
             seconds = began + sends[:, *flow.tokens.within(picture)].ravel()
             packets.append(Packets(seconds, _columns(work, flow, channel)))
@@ -54,7 +55,7 @@ def timed_packets(mapping: Mapping, chip: Chip, progress: Progress) -> list[Pack
 
 def _columns(work: Workload, flow: Flow, channel: str) -> str:
     sender = work.tiles[flow.sender]
-    ends = (wire.target for wire, _ in flow.wires if wire.kind in ("receive_port", "merge_link"))
+    ends = (work.tiles[receiver].at for receiver in flow.receivers)
     columns = (
         *(work.program, sender.message.segment, "packet" if channel else "merge"),
         *(*sender.at, channel, " ".join(f"{x}:{y}" for x, y in sorted(ends))),

@@ -4,7 +4,8 @@ import math
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-from maptools import analysis, deploy, noc, tiling
+from maptools import deploy, noc, tiling
+from maptools.analysis.stage import analyze_into
 from maptools.calibrate import calibrate, capture_reference, measure_signal
 from maptools.core import Artifact, DLEMethod, DREMethod
 from maptools.core.errors import FitError
@@ -147,8 +148,7 @@ def _calibrate(job: Compilation) -> None:
 
 @_runs(Stage.STAGE_ANALYZE)
 def _analyze(job: Compilation) -> None:
-    analyzed = analysis.analyze(job.mapping, job.progress)
-    job.mapping.deployment.CopyFrom(analyzed.deployment)
-    job.mapping.analysis.CopyFrom(analyzed.analysis)
-    job.mapping.warnings.extend(analyzed.warnings)
+    figures, warnings = analyze_into(job.mapping, job.mapping.deployment, job.progress)
+    job.mapping.analysis.CopyFrom(figures)
+    job.mapping.warnings.extend(warnings)
     warn_if_below_target(job.mapping)

@@ -299,6 +299,8 @@ class Analysis(_message.Message):
     LAYERS_FIELD_NUMBER: _builtins.int
     PROGRAMS_FIELD_NUMBER: _builtins.int
     SYSTEM_FIELD_NUMBER: _builtins.int
+    BURST_PIXELS_FIELD_NUMBER: _builtins.int
+    LATENCY_EXTRAPOLATED_FIELD_NUMBER: _builtins.int
     frames_per_second: _builtins.float
     """The rate in the steady state. It is simulated with back-pressure, and with exactly the
     buffer sizes in the Deployment. All device segments work at once, each on a frame of
@@ -317,7 +319,7 @@ class Analysis(_message.Message):
     buffer_values: _builtins.int
     """The sum of all tiles' buffer sizes."""
     simulated: _builtins.bool
-    """False if the mapping has no tiles, or is too large to simulate; a Warning then says so.
+    """False if the mapping has no tiles, or could not be simulated; a Warning then says so.
     The rate, all times and all buffer sizes are then 0, areas leave out the buffers, and
     busy shares are those at the bound.
     """
@@ -332,6 +334,19 @@ class Analysis(_message.Message):
     takes those of the chip, or else 8.
     """
     activation_bits: _builtins.int
+    burst_pixels: _builtins.int
+    """0 if each pixel was simulated by itself. Otherwise an image has too many for that, and
+    up to this many moved as one burst, which takes its buffer space when its first pixel would
+    and arrives when its last would. The figures are then bounds on the safe side: the buffers are
+    enough for the rate, but smaller ones may be too, so a shortfall may not be real. The chip may
+    be faster than the rate and the times say. Only where streams wait for each other on a link
+    can single pixels take it in another order, and end a little later. With `programs`, this is
+    their largest.
+    """
+    latency_extrapolated: _builtins.bool
+    """True if a frame has too many images to simulate them all. The latencies and the end times are
+    then extrapolated from its first images. With `programs`, it is true if it is for any.
+    """
     @_builtins.property
     def bottleneck(self) -> Global___ResourceUse:
         """The part that works longest on each frame. If several tie, a tile is chosen before any
@@ -412,10 +427,12 @@ class Analysis(_message.Message):
         layers: _abc.Iterable[Global___LayerAnalysis] | None = ...,
         programs: _abc.Iterable[Global___Analysis] | None = ...,
         system: _system_pb2.SystemAnalysis | None = ...,
+        burst_pixels: _builtins.int = ...,
+        latency_extrapolated: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["areas_mm2", b"areas_mm2", "bottleneck", b"bottleneck", "energy_joules", b"energy_joules", "system", b"system"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["activation_bits", b"activation_bits", "area_mm2", b"area_mm2", "areas_mm2", b"areas_mm2", "bottleneck", b"bottleneck", "bound_frames_per_second", b"bound_frames_per_second", "buffer_values", b"buffer_values", "busiest", b"busiest", "energy_joules", b"energy_joules", "energy_joules_per_frame", b"energy_joules_per_frame", "frames_per_second", b"frames_per_second", "latency_seconds", b"latency_seconds", "layers", b"layers", "mesh_area_mm2", b"mesh_area_mm2", "programs", b"programs", "segment_latency_seconds", b"segment_latency_seconds", "shortfalls", b"shortfalls", "simulated", b"simulated", "system", b"system", "tiles", b"tiles", "weight_bits", b"weight_bits"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["activation_bits", b"activation_bits", "area_mm2", b"area_mm2", "areas_mm2", b"areas_mm2", "bottleneck", b"bottleneck", "bound_frames_per_second", b"bound_frames_per_second", "buffer_values", b"buffer_values", "burst_pixels", b"burst_pixels", "busiest", b"busiest", "energy_joules", b"energy_joules", "energy_joules_per_frame", b"energy_joules_per_frame", "frames_per_second", b"frames_per_second", "latency_extrapolated", b"latency_extrapolated", "latency_seconds", b"latency_seconds", "layers", b"layers", "mesh_area_mm2", b"mesh_area_mm2", "programs", b"programs", "segment_latency_seconds", b"segment_latency_seconds", "shortfalls", b"shortfalls", "simulated", b"simulated", "system", b"system", "tiles", b"tiles", "weight_bits", b"weight_bits"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -25,7 +25,7 @@ from maptools.verify.workload import Workload
 
 # The room in a buffer without a size, which is more than any picture has.
 _UNLIMITED = 2**40
-# No mapping with more was simulated: a pixel of a cluster takes at least three of its events.
+# Following more pixels than this would take too much memory.
 _MOST_PIXELS = 2**25
 
 

@@ -51,6 +51,10 @@ def _check_rates(analysis: Analysis, chips: int) -> Problems:
     if analysis.simulated != all(part.simulated for part in parts):
         message = "the analysis must say that it was simulated just if all its programs were"
         yield problem("wrong_figure", "analysis.simulated", message)
+    for name in ("burst_pixels", "latency_extrapolated"):
+        if getattr(analysis, name) != max(getattr(part, name) for part in parts):
+            message = f"the analysis must have the largest {name} of its programs"
+            yield problem("wrong_figure", f"analysis.{name}", message)
     for name in ("frames_per_second", "bound_frames_per_second"):
         rate = _in_turns([getattr(part, name) for part in parts], chips)
         yield from true_figures(analysis, "analysis", **{name: rate})

@@ -13,6 +13,7 @@ from maptools.analysis import analyze, run, simulation, sustained_rate
 from maptools.core import LogicalTile
 from maptools.core.chip import load_chip
 from maptools.core.errors import ArtifactError, ChipError, FitError
+from maptools.core.wires import WIRE_KINDS
 from maptools.core.workload import workloads
 from maptools.v1.analysis_pb2 import Analysis
 from maptools.v1.geometry_pb2 import PORT_LOCAL
@@ -49,7 +50,7 @@ def check_workload(artifact, inputs):
     routers = mapping.deployment.routers
     rows = [row for router in routers for row in router.packet_table]
     outputs = [port for row in rows for port in row.outputs]
-    assert Counter(wire.kind for flow in work.flows for wire, _ in flow.wires) == Counter(
+    assert Counter(WIRE_KINDS[kind] for kind in work.wires.kind[work.crossings.wire]) == Counter(
         send_port=sum(row.input == PORT_LOCAL for row in rows),
         receive_port=outputs.count(PORT_LOCAL),
         link=len(outputs) - outputs.count(PORT_LOCAL),
@@ -135,10 +136,10 @@ def test_extreme_timings(tmp_path, read, hertz, period):
 
 
 def test_a_mapping_without_tiles_has_only_the_systems_figures():
-    mapping = maptools.compile(EDGE / "no_conv.onnx", **QUICK).mapping
+    mapping = maptools.compile(EDGE / "no_conv.onnx").mapping
     system = mapping.analysis.system
     assert analyze(mapping) == (mapping.deployment, Analysis(system=system), [])
-    assert system.frames_per_second == pytest.approx(1 / system.host_seconds)
+    assert system.frames_per_second == pytest.approx(1 / system.phases[0].host_seconds)
 
 
 def test_a_partial_mapping_is_refused():
@@ -147,20 +148,33 @@ def test_a_partial_mapping_is_refused():
         analyze(mapping)
 
 
-def test_a_frame_too_large_to_simulate_gets_the_bound_and_a_warning(tmp_path):
-    result = analyze(deployed(tmp_path, *chain(1, 1, 1, size=(10_000, 10_000))))
-    assert [warning.code for warning in result.warnings] == ["not_simulated"]
-    analysis = result.analysis
+def test_a_simulation_that_goes_on_too_long_leaves_the_bound_and_a_warning(tmp_path, monkeypatch):
+    monkeypatch.setattr(simulation, "MAX_STEPS", 1000)
+    result = analyze(deployed(tmp_path, *residual()))
+    (warning,), analysis = result.warnings, result.analysis
+    assert warning.code == "not_simulated"
+    assert "did not settle" in warning.message
     assert (analysis.simulated, analysis.frames_per_second, analysis.buffer_values) == (False, 0, 0)
-    assert analysis.bound_frames_per_second == pytest.approx(1 / 800)
+    assert analysis.bound_frames_per_second == pytest.approx(1 / 240e-6)
     assert analysis.energy_joules_per_frame > 0
     assert not any(tile.HasField("buffers") for tile in result.deployment.tiles)
 
 
-def test_a_simulation_that_goes_on_too_long_is_given_up(tmp_path, monkeypatch):
-    monkeypatch.setattr(simulation, "MAX_STEPS", 1000)
-    (warning,) = analyze(deployed(tmp_path, *residual())).warnings
-    assert "did not settle" in warning.message
+@pytest.mark.parametrize("hertz", [1e8, 1e5])
+def test_a_run_that_repeats_itself_ends_early_with_the_same_figures(tmp_path, monkeypatch, hertz):
+    mapping = deployed(tmp_path, *residual(size=(40, 30)), timing={"link_hertz": hertz})
+    steps, advance = [], run.advance
+
+    def counted(*arrays):
+        why = advance(*arrays)
+        steps.append(int(arrays[-1]["steps"][0]))
+        return why
+
+    monkeypatch.setattr(run, "advance", counted)
+    early, short = analyze(mapping), sum(steps)
+    monkeypatch.setattr(run.Run, "settle", run.Run.advance)
+    assert analyze(mapping) == early
+    assert short < 0.75 * (sum(steps) - short)
 
 
 def test_pausing_for_progress_changes_nothing_and_can_cancel(tmp_path, monkeypatch):

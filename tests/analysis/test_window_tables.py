@@ -1,13 +1,14 @@
 import itertools
 import random
 
+from maptools.analysis.bursts import Plan
 from maptools.analysis.windows import Slide, window_table
 from maptools.core.regions import Axis, Rect
 
 
-def random_slide(rng):
+def random_slide(rng, size=5):
     while True:
-        inputs, kernel, stride = rng.randint(1, 5), rng.randint(1, 4), rng.randint(1, 4)
+        inputs, kernel, stride = rng.randint(1, size), rng.randint(1, 4), rng.randint(1, 4)
         dilation, spread, pad = rng.randint(1, 3), rng.randint(1, 4), rng.randint(0, 5)
         padded = (inputs - 1) * spread + 1 + pad + rng.randint(0, 5)
         outputs = (padded - (kernel - 1) * dilation - 1) // stride + 1
@@ -53,3 +54,19 @@ def test_tables_agree_with_listing_every_tap():
         own = [[sum(token < limit for token in tokens) for limit in row] for row in expected[:-1]]
         own.append([len(tokens) + number for number in own[0]])
         assert window_table((down, across), part).tolist() == own, (down, across, part)
+
+
+def test_a_burst_waits_as_its_last_output_does_and_keeps_what_its_first_does():
+    rng = random.Random(1)
+    for _ in range(500):
+        window = random_slide(rng, 40), random_slide(rng, 90)
+        height, width = (len(list(inputs_read(slide))) for slide in window)
+        part = Rect(*(random_span(rng, slide.axis.inputs) for slide in window))
+        bands, strips = (sorted({0, rng.choice([0, rng.randrange(n)]), n}) for n in (height, width))
+        plan = Plan(rng.choice([2, 7, 30, 400, 3000]), tuple(bands), tuple(strips))
+        counts = plan.rows()[:, 0]
+        assert (counts.sum(), counts.max() <= plan.most) == (height * width, True)
+        single, ends = window_table(window, part), counts.cumsum()
+        table = window_table(window, part, plan.grid())[:-1]
+        assert table[:, 0].tolist() == single[ends - 1, 0].tolist(), (window, plan)
+        assert table[:, 1].tolist() == single[ends - counts, 1].tolist(), (window, plan)
