@@ -1,48 +1,81 @@
 """Router tables from the trees of a routing."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import cache
+from itertools import pairwise
 
-from maptools.core.geometry import MeshEdge, PhysicalTile
+import numpy as np
+
+from maptools.core.geometry import OPPOSITE_PORT
+from maptools.core.route_edges import Integers, group_starts, route_edges
 from maptools.v1.ctg_pb2 import CONNECTION_KIND_MERGE, CTG
 from maptools.v1.deployment_pb2 import MergeRoute, PacketRoute, Router
-from maptools.v1.geometry_pb2 import PORT_LOCAL, Port
+from maptools.v1.geometry_pb2 import PORT_LOCAL, PhysicalTile, Port
 from maptools.v1.noc_pb2 import Routing
 
+# A set of ports is a number with a bit for each.
+_LOCAL = 1 << PORT_LOCAL
 
-def router_tables(ctg: CTG, routing: Routing, positions: Sequence[PhysicalTile]) -> list[Router]:
-    """Return the routers that have work, in order. `positions` is in the order of CTG.tiles."""
-    packets: dict[tuple[int, PhysicalTile], list[PacketRoute]] = defaultdict(list)
-    merges: dict[tuple[int, PhysicalTile], MergeRoute] = {}
-    for route in routing.routes:
-        connection = ctg.connections[route.connection]
-        program = ctg.tiles[connection.sources[0]].program
-        inputs: dict[PhysicalTile, list[Port.ValueType]] = defaultdict(list)
-        outputs: dict[PhysicalTile, list[Port.ValueType]] = defaultdict(list)
-        for edge in map(MeshEdge.from_message, route.edges):
-            outputs[edge.source].append(edge.exit_port)
-            inputs[edge.target].append(edge.entry_port)
-        for source in connection.sources:
-            inputs[positions[source]].append(PORT_LOCAL)
-        for target in connection.targets:
-            outputs[positions[target]].append(PORT_LOCAL)
-        for at, ports in outputs.items():
-            if connection.kind == CONNECTION_KIND_MERGE:
-                merged = sorted({PORT_LOCAL, *inputs[at]})
-                merges[program, at] = MergeRoute(inputs=merged, output=ports[0])
-            else:
-                channel = route.virtual_channel
-                packets[program, at].append(
-                    PacketRoute(input=inputs[at][0], virtual_channel=channel, outputs=sorted(ports))
-                )
-    return [
-        Router(
-            program=program,
-            position=at.to_message(),
-            packet_table=sorted(
-                packets.get((program, at), []), key=lambda row: (row.input, row.virtual_channel)
-            ),
-            merge=merges.get((program, at)),
-        )
-        for program, at in sorted({*packets, *merges}, key=lambda key: (key[0], *key[1][::-1]))
-    ]
+
+def router_tables(
+    ctg: CTG, routing: Routing, positions: Sequence[tuple[int, int]]
+) -> Iterator[Router]:
+    """Yield the routers that have work, in order. `positions` is in the order of CTG.tiles."""
+    connections = [ctg.connections[route.connection] for route in routing.routes]
+    programs = np.array([ctg.tiles[c.sources[0]].program for c in connections], np.int64)
+    merges = np.array([c.kind == CONNECTION_KIND_MERGE for c in connections], np.int64)
+    channels = np.array([route.virtual_channel for route in routing.routes], np.int64)
+    route, x, y, inputs, outputs = _passages(ctg, routing, positions)
+    rows = np.array([programs[route], y, x, merges[route], inputs, channels[route], outputs])
+    rows = rows[:, np.lexsort(rows[::-1])]
+    # Few rows differ, and joining their encodings is far quicker than building each again.
+    encoded = list(map(cache(_encoded_row), *rows[3:].tolist()))
+    starts = group_starts(*rows[:3])
+    spans = pairwise([*starts.tolist(), len(encoded)])
+    for (program, row, column), (start, end) in zip(
+        rows[:3, starts].T.tolist(), spans, strict=True
+    ):
+        router = Router(program=program, position=PhysicalTile(x=column, y=row))
+        router.MergeFromString(b"".join(encoded[start:end]))
+        yield router
+
+
+def _passages(ctg: CTG, routing: Routing, positions: Sequence[tuple[int, int]]) -> Integers:
+    """Return the route, x, y, input ports and output ports wherever a route leaves a router."""
+    edges = route_edges(routing.routes)
+    opposite = np.array([OPPOSITE_PORT.get(port, 0) for port in Port.values()])
+    places = np.array(positions, np.int64).reshape(-1, 2)
+
+    def uses(route: Integers, at: Integers, ins: Integers | int, outs: Integers | int) -> Integers:
+        return np.array(np.broadcast_arrays(route, *at.T, ins, outs))
+
+    def ends(field: str) -> tuple[Integers, Integers]:
+        tiles = [getattr(ctg.connections[route.connection], field) for route in routing.routes]
+        owners = np.repeat(np.arange(len(tiles)), list(map(len, tiles)))
+        return owners, places[[tile for own in tiles for tile in own]]
+
+    used = np.hstack(
+        [
+            uses(edges.route, edges.source, 0, 1 << edges.exit_port),
+            uses(edges.route, edges.target, 1 << opposite[edges.exit_port], 0),
+            uses(*ends("sources"), _LOCAL, 0),
+            uses(*ends("targets"), 0, _LOCAL),
+        ]
+    )
+    used = used[:, np.lexsort(used[:3])]
+    # The first three are equal within a group, so joining them leaves them as they are.
+    joined: Integers = np.bitwise_or.reduceat(used, group_starts(*used[:3]), axis=1)
+    return joined[:, joined[4] > 0]
+
+
+def _ports(bits: int) -> list[Port.ValueType]:
+    return [port for port in Port.values() if bits >> port & 1]
+
+
+def _encoded_row(merges: int, inputs: int, channel: int, outputs: int) -> bytes:
+    """Return a Router with just this row. In a tree, only one side of a row has several ports."""
+    if merges:
+        merge = MergeRoute(inputs=_ports(inputs | _LOCAL), output=_ports(outputs)[-1])
+        return Router(merge=merge).SerializeToString()
+    row = PacketRoute(input=_ports(inputs)[-1], virtual_channel=channel, outputs=_ports(outputs))
+    return Router(packet_table=[row]).SerializeToString()

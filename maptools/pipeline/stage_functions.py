@@ -134,7 +134,7 @@ def _route(job: Compilation) -> None:
 
 @_runs(Stage.STAGE_DEPLOY)
 def _deploy(job: Compilation) -> None:
-    job.mapping.deployment.CopyFrom(deploy.deploy(job.mapping))
+    job.mapping.deployment.CopyFrom(deploy.deploy(job.mapping, job.progress))
 
 
 @_runs(Stage.STAGE_CALIBRATE)

@@ -26,9 +26,8 @@ class Slice(NamedTuple):
 
     def within(self, first: int, end: int) -> "Slice":
         start = max(first, self.first)
-        return self._replace(
-            first=start, end=min(end, self.end), offset=self.offset + start - self.first
-        )
+        offset = self.offset + start - self.first
+        return Slice(start, min(end, self.end), self.source, offset, self.box)
 
 
 def cut_columns(conv: Convolution, borders: Sequence[int], cols: int) -> Iterator[tuple[int, int]]:
@@ -104,9 +103,9 @@ def cut_rows(
         bottom = min(top + rows, end_row)
         runs: list[InputRun] = []
         streams: dict[Source, int] = {}
-        used = range(top, min(bottom, top + positions))
+        used = sorted(row % positions for row in range(top, min(bottom, top + positions)))
         for part in block:
-            for position in sorted(row % positions for row in used):
+            for position in used:
                 # Row = channel * positions + position.
                 run = part.within(
                     -((position - top) // positions), -((position - bottom) // positions)

@@ -16,7 +16,7 @@ from maptools.core.shapes import output_size, pooled_size, sides
 from maptools.core.stage_arguments import as_chip, as_message, as_whole_number
 from maptools.support.progress import Progress, silent
 from maptools.tiling.clusters import Cluster, Clusters
-from maptools.tiling.cuts import Source, cut_blocks, cut_rows, tiles_needed
+from maptools.tiling.cuts import Slice, Source, cut_blocks, cut_rows, tiles_needed
 from maptools.tiling.segments import Piece, Segments
 from maptools.v1 import ctg_pb2
 from maptools.v1.chip_pb2 import Chip
@@ -26,7 +26,7 @@ from maptools.v1.graph_pb2 import Box, DeviceGraph, DeviceOperator
 from maptools.v1.operator_pb2 import TILE_STEP_CONV, OperatorConfig
 from maptools.v1.partition_pb2 import Partition
 from maptools.v1.replication_pb2 import ClusterPlan, Replication
-from maptools.v1.tile_pb2 import InputRun, OutputChannelConfig, TileConfig
+from maptools.v1.tile_pb2 import InputChannelConfig, InputRun, OutputChannelConfig, TileConfig
 
 _CAST, _GATHER = ctg_pb2.CONNECTION_KIND_CAST, ctg_pb2.CONNECTION_KIND_GATHER
 _ONE_COPY = ClusterPlan(pack=Extent(height=1, width=1))
@@ -78,8 +78,16 @@ class _Copies:
         self.cut: int | None = None
         self._tops = sorted({copy.footprint.sent.rows.start for copy in copies})
         self._lefts = sorted({copy.footprint.sent.columns.start for copy in copies})
+        self._pieces: dict[Rect, list[tuple[int, Rect]]] = {}
 
-    def sending(self, pixels: Rect) -> Iterator[_Copy]:
+    def pieces(self, pixels: Rect) -> list[tuple[int, Rect]]:
+        """Return the roots that send some of these pixels, with those that each sends."""
+        if pixels not in self._pieces:
+            sending = self._sending(pixels)
+            self._pieces[pixels] = [(c.tiles[0], pixels & c.footprint.sent) for c in sending]
+        return self._pieces[pixels]
+
+    def _sending(self, pixels: Rect) -> Iterator[_Copy]:
         bands, strips = (
             range(bisect_right(starts, span[0]) - 1, bisect_right(starts, span[-1]))
             for starts, span in zip((self._tops, self._lefts), pixels, strict=True)
@@ -88,11 +96,10 @@ class _Copies:
 
 
 class _Rows(NamedTuple):
-    """What one tile of a cluster reads."""
+    """What one tile of a cluster reads. `config` has only the fields that say so."""
 
     block: int
-    box: int
-    runs: list[InputRun]
+    config: TileConfig
     sources: list[Source]
 
 
@@ -131,7 +138,7 @@ class _Tiler:
             plan = self.plans.pop((layer.id, cluster.first, cluster.end), _ONE_COPY)
             positions = pack_positions(layer.config.conv, sides(plan.pack))
             blocks = blocks_for(cluster.inputs, positions)
-            work.append((cluster, plan, blocks, positions))
+            work.append((cluster, plan, positions))
             copies = (len(plan.row_cuts) + 1) * (len(plan.column_cuts) + 1)
             tiles += copies * sum(tiles_needed(block, positions, crossbar.rows) for block in blocks)
             if tiles > self.max_tiles:
@@ -141,14 +148,19 @@ class _Tiler:
                     "choose a larger crossbar",
                     "chip.crossbar",
                 )
-        numbers = count()
-        for cluster, plan, blocks, positions in work:
-            rows = [
-                _Rows(number, block[0].box, runs, sources)
-                for number, block in enumerate(blocks)
+
+        # The clusters of a group read the same, and there may be thousands of them.
+        @cache
+        def rows_for(inputs: tuple[Slice, ...], positions: int) -> list[_Rows]:
+            return [
+                _Rows(number, _reading(block[0].box, runs), sources)
+                for number, block in enumerate(blocks_for(inputs, positions))
                 for runs, sources in cut_rows(block, positions, crossbar.rows)
             ]
-            self.add_cluster(cluster, plan, rows, numbers)
+
+        numbers = count()
+        for cluster, plan, positions in work:
+            self.add_cluster(cluster, plan, rows_for(cluster.inputs, positions), numbers)
 
     def add_cluster(
         self, cluster: Cluster, plan: ClusterPlan, rows: Sequence[_Rows], numbers: Iterator[int]
@@ -188,16 +200,13 @@ class _Tiler:
             shared.region.CopyFrom(footprint.region.to_message())
         if footprint.pack_pixels > 1:
             shared.pack.height, shared.pack.width = footprint.pack
+        encoded = shared.SerializeToString()
         for block, (_, members) in enumerate(groupby(rows, lambda tile: tile.block)):
-            for index, (_, box, runs, sources) in enumerate(members):
+            for index, (_, reading, sources) in enumerate(members):
                 name = LogicalTile(layer=layer.id, cluster=number, block=block, index=index)
-                added = tiles.add(
-                    id=name, config=shared, segment=piece.segment, program=piece.program
-                )
-                first = min(run.channels.first for run in runs)
-                added.config.xbar_num_ichan = max(run.channels.end for run in runs) - first
-                added.config.box_idx = box
-                added.config.xbar_icfg.runs.extend(runs)
+                added = tiles.add(id=name, segment=piece.segment, program=piece.program)
+                added.config.CopyFrom(reading)
+                added.config.MergeFromString(encoded)
                 for source in sources:
                     self.read(
                         _CAST, source, footprint.read, len(tiles) - 1, added.cast_inputs.add()
@@ -225,9 +234,8 @@ class _Tiler:
                 copies.cut, segment
             )
             return
-        for copy in copies.sending(pixels):
-            piece = pixels & copy.footprint.sent
-            readers = self.readers[kind, copy.tiles[0]].setdefault(piece, [])
+        for root, piece in copies.pieces(pixels):
+            readers = self.readers[kind, root].setdefault(piece, [])
             readers.append((reader, _add_part(stream, piece, copies.picture)))
 
     def add_taps(self, origin: int, box: Box) -> None:
@@ -277,6 +285,13 @@ def _regions(op: OperatorConfig, plan: ClusterPlan) -> Iterator[Rect]:
         for cuts, size in zip((plan.row_cuts, plan.column_cuts), pooled_size(op), strict=True)
     )
     return map(Rect._make, product(bands, strips))
+
+
+def _reading(box: int, runs: list[InputRun]) -> TileConfig:
+    first, end = min(run.channels.first for run in runs), max(run.channels.end for run in runs)
+    return TileConfig(
+        xbar_icfg=InputChannelConfig(runs=runs), xbar_num_ichan=end - first, box_idx=box
+    )
 
 
 def _add_part(stream: StreamSource, pixels: Rect, picture: Rect) -> StreamSource | SourcePart:
