@@ -1,5 +1,6 @@
 """The command group, and turning errors into messages and exit codes."""
 
+import gc
 import importlib
 import io
 import os
@@ -80,3 +81,6 @@ def main() -> None:
         sys.exit(f"error: {printable(str(error))}")
     except MemoryError:
         sys.exit("error: out of memory")
+    finally:
+        # Otherwise Python searches all that numba has loaded for cycles, just before it exits.
+        gc.freeze()

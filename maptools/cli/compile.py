@@ -1,5 +1,6 @@
 """maptools compile"""
 
+import gc
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +26,9 @@ from maptools.v1.quant_pb2 import CalibrationMethod
 
 if TYPE_CHECKING:
     from maptools.client import Client
+
+# Compiling makes many objects that last, which Python's usual 700 would search again and again.
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000
 
 
 @click.command()
@@ -96,15 +100,18 @@ def command(
         if not calibration:
             raise click.UsageError("--image-size, --mean and --std need --calibration FOLDER")
         keywords["images"] = images
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     with show_progress() as progress:
         artifact = (client.compile if client else compile)(
             source, calibration=calibration, progress=progress, **keywords
         )
         progress("save", 0, 1)
         artifact.save(output)
+        progress("summary", 0, 1)
+        ranges = range_rows(artifact.mapping.quantization.input_ranges, "calibration")
+        rows = overview(artifact.mapping) + ranges + _replication_hint(artifact.mapping)
     print_warnings(artifact.mapping)
-    ranges = range_rows(artifact.mapping.quantization.input_ranges, "calibration")
-    print_table(overview(artifact.mapping) + ranges + _replication_hint(artifact.mapping))
+    print_table(rows)
     click.echo(printable(f"verified and saved {output}"))
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 from google.protobuf import json_format, text_format
 from google.protobuf.message import DecodeError
+from google.protobuf.unknown_fields import UnknownFieldSet
 
 from maptools.core.errors import ArtifactError, MaptoolsError
 from maptools.core.format import check_format
@@ -138,19 +139,47 @@ def read_artifact(path: StrPath, check_digest: bool = True) -> tuple[Mapping, Mo
         raise type(error)(f"cannot open {path}: {error}", error.field) from error
 
 
+def _pieces(
+    mapping: Mapping, table: tensor_pb2.ModelParams, blob: list[Array] | None, suffix: str
+) -> list[bytes | memoryview]:
+    """Return the encoding of a mapping with these params, and with `blob` inside them."""
+    inline = [chunk.data for chunk in blob or ()]
+    has_later_fields = any(len(UnknownFieldSet(message)) for message in (mapping, table))
+    if suffix in TEXT_SUFFIXES or has_later_fields or mapping.HasField("params"):
+        whole = Mapping()
+        whole.CopyFrom(mapping)
+        whole.params.CopyFrom(table)
+        if blob is not None:
+            whole.params.inline_data = b"".join(inline)
+        return [encode(whole, suffix)]
+    # The params and their blob are last fields, so they can follow without a copy of anything.
+    start = table.SerializeToString(deterministic=True)
+    if blob is not None:
+        start += _field_start(table.INLINE_DATA_FIELD_NUMBER, table.size)
+    size = len(start) + sum(map(len, inline))
+    return [encode(mapping), _field_start(mapping.PARAMS_FIELD_NUMBER, size), start, *inline]
+
+
+def _field_start(number: int, size: int) -> bytes:
+    """Return the tag and the length of a field of bytes, as two varints."""
+    encoded = bytearray()
+    for value in (number << 3 | 2, size):
+        shifts = range(0, value.bit_length() or 1, 7)
+        encoded += bytes(value >> shift & 0x7F | 0x80 for shift in shifts)
+        encoded[-1] &= 0x7F
+    return bytes(encoded)
+
+
 def write_artifact(path: StrPath, mapping: Mapping, params: ModelParams, inline_limit: int) -> None:
-    whole = Mapping()
-    whole.CopyFrom(mapping)
-    table = params.table()
+    table, suffix = params.table(), Path(path).suffix.lower()
     beside = table.size > inline_limit
     if beside:
         table.file_name = weights_file_name(table)
-    whole.params.CopyFrom(table if beside else params.to_message())
-    data = encode(whole, Path(path).suffix.lower())
+    pieces = _pieces(mapping, table, None if beside else params.chunks(), suffix)
     # The weights are in place before the artifact that names them. A name stands for one
     # content, so replacing that file harms no earlier artifact.
     with atomic_write(path) as file:
-        file.write(data)
+        file.writelines(pieces)
         if beside:
             with atomic_write(Path(path).resolve().parent / table.file_name) as weights:
                 for chunk in params.chunks():

@@ -10,7 +10,7 @@ from maptools.report.cuts import bridge_load
 from maptools.report.limit import find_limit
 from maptools.report.programs import arrangement, batch, list_programs
 from maptools.report.signal import signal_rows
-from maptools.report.ties import find_ties
+from maptools.report.ties import bottleneck_tie
 from maptools.support.units import counted, plain, with_prefix
 from maptools.v1.graph_pb2 import BRIDGE_DIRECTION_TO_HOST
 from maptools.v1.mapping_pb2 import Mapping
@@ -197,12 +197,12 @@ def _costs(mapping: Mapping) -> list[tuple[str, str]]:
 def _bottleneck(mapping: Mapping) -> str:
     text = mapping.analysis.bottleneck.description
     try:
-        tie = find_ties(mapping).bottleneck
+        others, working = bottleneck_tie(mapping)
     except (ValueError, ArithmeticError, LookupError):  # `inspect` also shows unsound artifacts
         return f"{text}, and any part that ties with it"
-    if tie.others:
-        text += f", tied with {tie.others_text}"
-    working = set(tie.layers)
-    layers = [op.name for op in mapping.device_graph.operators if op.id in working]
+    if others:
+        text += f", tied with {others}"
+    wanted = set(working)
+    layers = [op.name for op in mapping.device_graph.operators if op.id in wanted]
     names = ", ".join(layers) if len(layers) <= _MOST_LAYERS else f"{len(layers)} layers"
     return text + (f", for {names}" if names else "")

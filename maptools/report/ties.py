@@ -1,6 +1,7 @@
 """Parts that work equally long. An Analysis stores only the first of each kind."""
 
 from collections import Counter
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from maptools.core.bound import busiest_ties, is_tie
@@ -35,11 +36,7 @@ class Tie(NamedTuple):
 
     @property
     def others_text(self) -> str:
-        """Such as "6 more tiles and 1 link"."""
-        own = _NOUNS.get(kind_of_part(self.first))
-        counts = Counter(_NOUNS[kind_of_part(part)] for part in self.others)
-        *most, last = (counted(n, f"more {k}" if k == own else k) for k, n in counts.items())
-        return f"{', '.join(most)} and {last}" if most else last
+        return _count_others(self.first, map(kind_of_part, self.others))
 
 
 class Ties(NamedTuple):
@@ -68,6 +65,28 @@ def find_ties(mapping: Mapping) -> Ties:
             for first in mapping.analysis.busiest
         ],
     )
+
+
+def bottleneck_tie(mapping: Mapping) -> tuple[str, list[int]]:
+    """Return `others_text` and `layers` of the bottleneck's Tie."""
+    analysis, first = mapping.analysis, mapping.analysis.bottleneck
+    tied = (part for part in analysis.busiest if is_tie(part.busy_seconds, first.busy_seconds))
+    most = max(tile.busy_share for tile in analysis.tiles)
+    if list(map(kind_of_part, tied)) != ["tile"] or not most:
+        tie = find_ties(mapping).bottleneck
+        return tie.others_text, tie.layers
+    # Only tiles tie. The analysis has the share of each, so no route needs to be followed again.
+    tiles = zip(mapping.ctg.tiles, analysis.tiles, strict=True)
+    layers = [tile.id.layer for tile, figures in tiles if is_tie(figures.busy_share, most)]
+    return _count_others(first, ["tile"] * (len(layers) - 1)), sorted(set(layers))
+
+
+def _count_others(first: ResourceUse, kinds: Iterable[str]) -> str:
+    """Such as "6 more tiles and 1 link", or "" if there are none."""
+    own = _NOUNS.get(kind_of_part(first))
+    counts = Counter(_NOUNS[kind] for kind in kinds)
+    texts = [counted(n, f"more {noun}" if noun == own else noun) for noun, n in counts.items()]
+    return " and ".join(filter(None, [", ".join(texts[:-1]), *texts[-1:]]))
 
 
 def _place(part: ResourceUse) -> tuple[int, str, object]:

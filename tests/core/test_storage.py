@@ -28,6 +28,15 @@ def test_every_format_gives_the_same_artifact_back(artifact, tmp_path, suffix, i
     assert beside == ([] if inline_limit else [f"{artifact.params.table().sha256}.weights"])
 
 
+@pytest.mark.parametrize("size", [0, 1, 127, 128, 16_384, 2**21])
+@pytest.mark.parametrize("later", [b"", UNKNOWN_FIELD])
+def test_a_saved_file_is_what_protobuf_would_write(artifact, tmp_path, size, later):
+    mapping = Mapping.FromString(artifact.mapping.SerializeToString() + later)
+    sized = Artifact(mapping, ModelParams({"w": np.ones(size, np.int8)}))
+    sized.save(tmp_path / "a.pb")
+    assert (tmp_path / "a.pb").read_bytes() == sized.to_bytes()
+
+
 def test_params_are_aligned_and_stored_once():
     weights = np.arange(10, dtype=np.float32)
     arrays = {"a": np.int8(3), "b": weights, "c": weights.reshape(2, 5).copy(), "d": weights[::-1]}

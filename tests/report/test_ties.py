@@ -5,6 +5,7 @@ import re
 import pytest
 
 from maptools.report.overview import overview
+from maptools.report.ties import bottleneck_tie, find_ties
 from tests import command
 from tests.report.mappings import SLOW_LINKS, chain
 
@@ -25,6 +26,13 @@ def test_inspect_counts_the_parts_that_tie(tmp_path, layers, chip, said):
     assert re.search(rf"^bottleneck +{said}$", shown, re.MULTILINE), shown
 
 
+@pytest.mark.parametrize("name", ["artifact", "replicated", "phased", "two_chips", "large"])
+def test_the_stored_shares_give_the_ties_of_the_workload(request, name):
+    mapping = request.getfixturevalue(name).mapping
+    tie = find_ties(mapping).bottleneck
+    assert bottleneck_tie(mapping) == (tie.others_text, tie.layers)
+
+
 def test_without_its_ctg_an_artifact_does_not_claim_a_single_bottleneck():
     mapping = chain(3).mapping
     mapping.ClearField("ctg")
@@ -32,7 +40,7 @@ def test_without_its_ctg_an_artifact_does_not_claim_a_single_bottleneck():
 
 
 def test_a_route_edited_into_a_loop_can_still_be_inspected():
-    mapping = chain(3).mapping
+    mapping = chain(4, chip=SLOW_LINKS).mapping
     edges = mapping.routing.routes[0].edges
     edges.add(source=edges[0].target, target=edges[0].source)
-    assert "tied with 2 more tiles" in dict(overview(mapping))["bottleneck"]
+    assert re.search(r"tied with \d more links", dict(overview(mapping))["bottleneck"])
