@@ -1,7 +1,6 @@
 """Router tables from the trees of a routing."""
 
 from collections.abc import Iterator, Sequence
-from functools import cache
 from itertools import pairwise
 
 import numpy as np
@@ -15,6 +14,7 @@ from maptools.v1.noc_pb2 import Routing
 
 # A set of ports is a number with a bit for each.
 _LOCAL = 1 << PORT_LOCAL
+_PORT_SETS = 2 << max(Port.values())
 
 
 def router_tables(
@@ -26,15 +26,20 @@ def router_tables(
     merges = np.array([c.kind == CONNECTION_KIND_MERGE for c in connections], np.int64)
     channels = np.array([route.virtual_channel for route in routing.routes], np.int64)
     route, x, y, inputs, outputs = _passages(ctg, routing, positions)
-    rows = np.array([programs[route], y, x, merges[route], inputs, channels[route], outputs])
-    rows = rows[:, np.lexsort(rows[::-1])]
+    # Each router and each different row of a table is one number, which is quick to sort.
+    places = (programs.max(initial=0) + 1, y.max(initial=0) + 1, x.max(initial=0) + 1)
+    routers = np.ravel_multi_index((programs[route], y, x), places)
+    fields = (2, _PORT_SETS, channels.max(initial=0) + 1, _PORT_SETS)
+    rows = np.ravel_multi_index((merges[route], inputs, channels[route], outputs), fields)
+    order = np.lexsort((rows, routers))
+    different, picks = np.unique(rows[order], return_inverse=True)
     # Few rows differ, and joining their encodings is far quicker than building each again.
-    encoded = list(map(cache(_encoded_row), *rows[3:].tolist()))
-    starts = group_starts(*rows[:3])
+    known = list(map(_encoded_row, *np.array(np.unravel_index(different, fields)).tolist()))
+    encoded = [known[pick] for pick in picks.tolist()]
+    starts = group_starts(routers[order])
     spans = pairwise([*starts.tolist(), len(encoded)])
-    for (program, row, column), (start, end) in zip(
-        rows[:3, starts].T.tolist(), spans, strict=True
-    ):
+    firsts = np.transpose(np.unravel_index(routers[order[starts]], places)).tolist()
+    for (program, row, column), (start, end) in zip(firsts, spans, strict=True):
         router = Router(program=program, position=PhysicalTile(x=column, y=row))
         router.MergeFromString(b"".join(encoded[start:end]))
         yield router
@@ -62,9 +67,10 @@ def _passages(ctg: CTG, routing: Routing, positions: Sequence[tuple[int, int]]) 
             uses(*ends("targets"), 0, _LOCAL),
         ]
     )
-    used = used[:, np.lexsort(used[:3])]
+    keys = np.ravel_multi_index(tuple(used[:3]), used[:3].max(axis=1, initial=0) + 1)
+    order = np.argsort(keys)
     # The first three are equal within a group, so joining them leaves them as they are.
-    joined: Integers = np.bitwise_or.reduceat(used, group_starts(*used[:3]), axis=1)
+    joined: Integers = np.bitwise_or.reduceat(used[:, order], group_starts(keys[order]), axis=1)
     return joined[:, joined[4] > 0]
 
 

@@ -1,7 +1,7 @@
 """The headline figures of a mapping, from whichever stages it has."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from maptools.core.geometry import is_root
@@ -165,16 +165,15 @@ def _count_traffic(mapping: Mapping, summary: Summary) -> None:
     packets = {c.id: c for c in mapping.ctg.connections if c.kind != CONNECTION_KIND_MERGE}
     summary.hop_load_bound = sum(c.load * len(c.targets) for c in packets.values())
     summary.peak_load_bound = max((c.load for c in packets.values()), default=0)
-    loads: Counter[tuple[int, ...]] = Counter()
-    users: Counter[tuple[int, ...]] = Counter()
+    loads: dict[tuple[int, ...], list[int]] = defaultdict(list)
     for route in mapping.routing.routes:
-        if route.connection in packets:
+        if connection := packets.get(route.connection):
             summary.virtual_channels = max(summary.virtual_channels, route.virtual_channel + 1)
-            program = mapping.ctg.tiles[packets[route.connection].sources[0]].program
+            program, load = mapping.ctg.tiles[connection.sources[0]].program, connection.load
             for edge in route.edges:
-                link = (program, edge.source.x, edge.source.y, edge.target.x, edge.target.y)
-                loads[link] += packets[route.connection].load
-                users[link] += 1
-    summary.hop_load = sum(loads.values())
-    summary.peak_load = max(loads.values(), default=0)
-    summary.max_conflicts = max(users.values(), default=0)
+                source, target = edge.source, edge.target
+                loads[program, source.x, source.y, target.x, target.y].append(load)
+    totals = list(map(sum, loads.values()))
+    summary.hop_load = sum(totals)
+    summary.peak_load = max(totals, default=0)
+    summary.max_conflicts = max(map(len, loads.values()), default=0)
