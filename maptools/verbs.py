@@ -59,15 +59,20 @@ def convert(source: Artifact | StrPath, target: StrPath) -> None:
 
 
 def report(
-    artifact: Artifact | StrPath, output: StrPath, part: str | None = None, title: str | None = None
+    artifact: Artifact | StrPath,
+    output: StrPath,
+    part: str | None = None,
+    title: str | None = None,
+    progress: Progress = silent,
 ) -> None:
     """Write a page (.html), a drawing (.svg, .dot) or a table (.csv) of a sound artifact."""
     opened = as_artifact(artifact)
     if not isinstance(artifact, Artifact):
         check_output(output, artifact)
         title = title or Path(artifact).stem
+    progress("verify", 0, 1)
     check(opened, source=artifact)
-    write_report(opened.mapping, output, part, title or "Mapping", Planner)
+    write_report(opened.mapping, output, part, title or "Mapping", Planner, progress)
 
 
 def notebook_html(artifact: Artifact) -> str | None:

@@ -29,6 +29,6 @@ from maptools.verbs import report
 def command(artifact: Path, output: Path, part: str | None) -> None:
     """Show a mapping as a page that works offline, or export one part of it."""
     with show_progress() as progress:
-        progress("report", 0, 1)
-        report(artifact, output, part)
+        progress("open", 0, 1)
+        report(artifact, output, part, progress=progress)
     click.echo(printable(f"saved {output}"))

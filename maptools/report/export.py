@@ -8,6 +8,7 @@ from maptools.report.rate_curve import Planner
 from maptools.support.csv_files import write_csv
 from maptools.support.errors import suggest
 from maptools.support.files import StrPath, atomic_write
+from maptools.support.progress import Progress, silent
 from maptools.v1.mapping_pb2 import Mapping
 from maptools.v1.options_pb2 import Stage
 
@@ -36,7 +37,12 @@ _PARTS_OF = {
 
 
 def write_report(
-    mapping: Mapping, output: StrPath, part: str | None, title: str, planner: Planner | None = None
+    mapping: Mapping,
+    output: StrPath,
+    part: str | None,
+    title: str,
+    planner: Planner | None = None,
+    progress: Progress = silent,
 ) -> None:
     """Write one part of a verified mapping, in the format that `output` is named for.
 
@@ -54,6 +60,7 @@ def write_report(
     from maptools.report import floor_plan, graphs, page, tables
     from maptools.report.index import Index
 
+    progress("report", 0, 1)
     index = Index(mapping)
     if suffix == ".csv":
         rows = tables.TABLES[part](index)
@@ -64,7 +71,7 @@ def write_report(
         )
         return
     if suffix == ".html":
-        text = page.render(index, title, planner)
+        text = page.render(index, title, planner, progress)
     elif part == "floor-plan":
         text = floor_plan.as_svg(index) if suffix == ".svg" else floor_plan.as_dot(index)
     else:

@@ -2,13 +2,17 @@
 
 import colorsys
 from collections import defaultdict
-from functools import cached_property
+from functools import cache, cached_property, lru_cache
+from itertools import pairwise
 from typing import NamedTuple
+
+import numpy as np
 
 from maptools.core.config_dicts import to_dict
 from maptools.core.enums import enum_word
 from maptools.core.geometry import LogicalTile, MeshEdge, PhysicalTile
 from maptools.core.regions import Footprint, Rect
+from maptools.core.route_edges import group_starts, route_edges
 from maptools.core.shapes import Size, output_size
 from maptools.core.tile_inputs import bridge_of
 from maptools.report.programs import list_programs
@@ -18,6 +22,7 @@ from maptools.v1.ctg_pb2 import CONNECTION_KIND_MERGE, Connection, ConnectionKin
 from maptools.v1.graph_pb2 import DeviceOperator
 from maptools.v1.mapping_pb2 import Mapping
 from maptools.v1.partition_pb2 import Program
+from maptools.v1.tile_pb2 import InputChannelConfig
 
 
 class Link(NamedTuple):
@@ -25,12 +30,10 @@ class Link(NamedTuple):
 
     edge: MeshEdge
     merges: bool
-    connections: list[Connection]
+    # Their numbers.
+    connections: list[int]
     program: int
-
-    @property
-    def load(self) -> int:
-        return sum(connection.load for connection in self.connections)
+    load: int
 
     @property
     def kind(self) -> str:
@@ -71,24 +74,38 @@ class Index:
                     self.copies_of[name.layer][tile.config.xbar_ocfg.first].append(number)
             self.footprints.append(footprint)
         self.routes = {route.connection: route for route in mapping.routing.routes}
-        self.trees = {
-            number: [MeshEdge.from_message(edge) for edge in route.edges]
-            for number, route in sorted(self.routes.items())
-        }
-        users: dict[tuple[bool, int, MeshEdge], list[Connection]] = defaultdict(list)
-        for number, edges in self.trees.items():
-            connection = self.connections[number]
-            merges, program = connection.kind == CONNECTION_KIND_MERGE, self.program_of(connection)
-            for edge in edges:
-                users[merges, program, edge].append(connection)
-        # The links of the packet mesh come first.
-        self.links = [
-            Link(edge, merges, on, program) for (merges, program, edge), on in sorted(users.items())
-        ]
+        self.roots = list(map(root_of, self.connections))
+        self.links = self._links()
         self.link_numbers = {
             (link.program, link.merges, link.edge): n for n, link in enumerate(self.links)
         }
         self.tile_numbers = {(self.tiles[n].program, at): n for n, at in enumerate(self.positions)}
+
+    def _links(self) -> list[Link]:
+        """The links of the packet mesh come first."""
+        routes = self.mapping.routing.routes
+        edges, loads = route_edges(routes), [connection.load for connection in self.connections]
+        users = np.array([route.connection for route in routes], np.int64)[edges.route]
+        merges = np.array([c.kind == CONNECTION_KIND_MERGE for c in self.connections], np.int64)
+        programs = np.array(list(map(self.program_of, self.connections)), np.int64)
+        rows = np.array([merges[users], programs[users], *edges.source.T, *edges.target.T, users])
+        rows = rows[:, np.lexsort(rows[::-1])]
+        starts, numbers = group_starts(*rows[:-1]), rows[-1].tolist()
+        spans = pairwise([*starts.tolist(), len(numbers)])
+        links = []
+        for key, (start, end) in zip(rows[:-1, starts].T.tolist(), spans, strict=True):
+            on, edge = numbers[start:end], MeshEdge(key[2:4], key[4:])
+            links.append(Link(edge, bool(key[0]), on, key[1], sum(loads[n] for n in on)))
+        return links
+
+    @cached_property
+    def rows_used(self) -> list[int]:
+        @cache
+        def rows(encoded: bytes) -> int:
+            runs = InputChannelConfig.FromString(encoded).runs
+            return sum(run.channels.end - run.channels.first for run in runs)
+
+        return [rows(tile.config.xbar_icfg.SerializeToString()) for tile in self.tiles]
 
     @cached_property
     def sheet(self) -> Sheet:
@@ -112,10 +129,7 @@ class Index:
         return find_ties(self.mapping) if self.mapping.analysis.tiles else None
 
     def colour(self, layer: int) -> str:
-        """Hue follows the layers' order, and neighbours differ in lightness."""
-        hue = 0.66 - 0.62 * layer / max(len(self.layers) - 1, 1)
-        shades = colorsys.hls_to_rgb(hue, (0.80, 0.68)[layer % 2], 0.58)
-        return "#" + "".join(f"{round(shade * 255):02x}" for shade in shades)
+        return _colour(layer, len(self.layers))
 
     def carried(self, connection: Connection) -> Rect:
         """The pixels of its layer's output that a cast or gather connection carries."""
@@ -130,8 +144,16 @@ class Index:
     def used_share(self, number: int) -> float:
         """The share of the crossbar that its rows and columns span."""
         crossbar = self.mapping.chip.crossbar
-        cells = rows_used(self.tiles[number]) * self.columns_used(number)
+        cells = self.rows_used[number] * self.columns_used(number)
         return cells / (crossbar.rows * crossbar.cols)
+
+
+@lru_cache(maxsize=1024)
+def _colour(layer: int, layers: int) -> str:
+    """Hue follows the layers' order, and neighbours differ in lightness."""
+    hue = 0.66 - 0.62 * layer / max(layers - 1, 1)
+    shades = colorsys.hls_to_rgb(hue, (0.80, 0.68)[layer % 2], 0.58)
+    return "#" + "".join(f"{round(shade * 255):02x}" for shade in shades)
 
 
 def bridges_read(tile: CTGTile) -> list[int]:
@@ -147,10 +169,6 @@ def bridges_written(tile: CTGTile) -> list[int]:
 
 def size_text(size: Size) -> str:
     return f"{size[0]}×{size[1]}"
-
-
-def rows_used(tile: CTGTile) -> int:
-    return sum(run.channels.end - run.channels.first for run in tile.config.xbar_icfg.runs)
 
 
 def kind_of(connection: Connection) -> str:

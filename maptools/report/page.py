@@ -11,13 +11,13 @@ from maptools.core.enums import enum_word
 from maptools.core.errors import MaptoolsError
 from maptools.core.shapes import images_per_frame
 from maptools.core.stage_table import has_stage
-from maptools.report import floor_plan, graphs, tables
+from maptools.report import floor_plan, graphs, shapes, tables
 from maptools.report.array import describe_array
 from maptools.report.copies import divisions
 from maptools.report.cuts import crossings
-from maptools.report.details import details
+from maptools.report.details import connection_details, details
 from maptools.report.export import DRAWINGS
-from maptools.report.index import Index, root_of
+from maptools.report.index import Index
 from maptools.report.limit import find_limit
 from maptools.report.places import place_of
 from maptools.report.programs import arrangement, batch
@@ -25,6 +25,8 @@ from maptools.report.rate_curve import Planner, rate_curve
 from maptools.report.signal import signal_chart
 from maptools.report.templates import ASSETS, template
 from maptools.report.timeline import timeline
+from maptools.support.progress import Progress
+from maptools.support.text import printable
 from maptools.v1.analysis_pb2 import Breakdown
 from maptools.v1.noc_pb2 import DLEMethod, DREMethod
 from maptools.v1.options_pb2 import Stage
@@ -37,10 +39,13 @@ _GRAPH_TITLES = {
 }
 _COMPONENTS = {"adcs": "ADCs", "dacs": "DACs", "digital": "other digital parts"}
 # The page has one script, made of these. Each uses only those before it.
-_SCRIPTS = ("dom", "keyboard", "zoom", "tables", "plan", "views", "selection", "graphs", "start")
+_SCRIPTS = (
+    *("columns", "dom", "keyboard", "zoom", "tables", "places", "shapes", "far_view", "plan"),
+    *("plan_keys", "views", "lists", "selection", "graphs", "start"),
+)
 
 
-def render(index: Index, title: str, planner: Planner | None) -> str:
+def render(index: Index, title: str, planner: Planner | None, progress: Progress) -> str:
     mapping = index.mapping
     options, supplied = mapping.provenance.options, mapping.provenance.supplied_stages
     methods = {
@@ -48,12 +53,20 @@ def render(index: Index, title: str, planner: Planner | None) -> str:
         Stage.STAGE_ROUTE: ("routed", enum_word(DREMethod.DESCRIPTOR, options.route)),
     }
     script = "\n".join((ASSETS / "scripts" / f"{name}.js").read_text("utf-8") for name in _SCRIPTS)
+    data, looks = details(index, progress) if index.positions else ({}, [])
+    data["layers"] = [printable(layer.name) for layer in index.layers]
+    data["connections"] = connection_details(index)
+    parts = [part for part in _GRAPH_TITLES if has_stage(mapping, DRAWINGS[part])]
+    drawn: list[dict[str, Any]] = []
+    for part in parts:
+        progress("graphs", len(drawn), len(parts))
+        drawn.append(_graph(index, part))
+    progress("page", 0, 1)
     return template("report.html").render(
         title=title,
         mapping=mapping,
         index=index,
         place_of=partial(place_of, index),
-        roots=[root_of(connection) for connection in index.connections],
         images=images_per_frame(mapping),
         limit=find_limit(mapping),
         timeline=timeline(mapping),
@@ -66,11 +79,11 @@ def render(index: Index, title: str, planner: Planner | None) -> str:
             for stage, (verb, method) in methods.items()
             if has_stage(mapping, stage)
         ],
-        floor_plan=Markup(floor_plan.as_svg(index)) if index.positions else "",
-        heat=floor_plan.HEAT,
-        graphs=[
-            _graph(index, part) for part in _GRAPH_TITLES if has_stage(mapping, DRAWINGS[part])
-        ],
+        floor_plan=Markup(floor_plan.empty_svg(index)) if index.positions else "",
+        looks=looks,
+        half=shapes.HALF,
+        heat=shapes.HEAT,
+        graphs=drawn,
         layers=tables.layers(index),
         divisions=[divisions(index, layer.id) for layer in index.layers],
         replicated=any(
@@ -78,12 +91,11 @@ def render(index: Index, title: str, planner: Planner | None) -> str:
         ),
         curve=rate_curve(mapping, planner(mapping)) if planner and index.tiles else None,
         signal=signal_chart(mapping),
-        connections=tables.connections(index),
         host_operators=tables.host_operators(index),
         array=describe_array(mapping),
         energies=_components(mapping.analysis.energy_joules),
         areas=_components(mapping.analysis.areas_mm2),
-        details=details(index),
+        details=data,
         style=Markup((ASSETS / "report.css").read_text("utf-8")),
         script=Markup(script),
         # The page may run this script and no other.

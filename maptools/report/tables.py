@@ -7,7 +7,7 @@ from typing import Any
 from google.protobuf.message import Message
 
 from maptools.core.regions import Rect
-from maptools.report.index import Index, kind_of, root_of, rows_used, size_text, steps_of
+from maptools.report.index import Index, kind_of, size_text, steps_of
 from maptools.v1.ctg_pb2 import CONNECTION_KIND_MERGE
 
 Row = dict[str, Any]
@@ -38,10 +38,12 @@ def layers(index: Index) -> list[Row]:
     mapping, rows = index.mapping, []
     analyses = {figures.layer: figures for figures in mapping.analysis.layers}
     hop_loads: Counter[int] = Counter()
-    for number, edges in index.trees.items():
+    for number, route in index.routes.items():
         connection = index.connections[number]
         if connection.kind != CONNECTION_KIND_MERGE:
-            hop_loads[index.names[connection.sources[0]].layer] += connection.load * len(edges)
+            hop_loads[index.names[connection.sources[0]].layer] += connection.load * len(
+                route.edges
+            )
     for layer in index.layers:
         conv, tiles = layer.config.conv, index.tiles_of[layer.id]
         row: Row = {
@@ -70,7 +72,7 @@ def tiles(index: Index) -> list[Row]:
     for number, (name, tile) in enumerate(zip(index.names, index.tiles, strict=True)):
         row: Row = {**name._asdict(), "name": index.layers[name.layer].name}
         row |= index.positions[number]._asdict() if index.positions else {}
-        row |= {"rows": rows_used(tile), "columns": index.columns_used(number)}
+        row |= {"rows": index.rows_used[number], "columns": index.columns_used(number)}
         row["crossbar_share"] = index.used_share(number)
         if mapping.analysis.tiles:
             buffers = mapping.deployment.tiles[number].buffers
@@ -90,7 +92,7 @@ def connections(index: Index) -> list[Row]:
     rows = []
     for connection in index.connections:
         merges = connection.kind == CONNECTION_KIND_MERGE
-        root = index.names[root_of(connection)]
+        root = index.names[index.roots[connection.id]]
         row: Row = {
             "connection": connection.id,
             "kind": kind_of(connection),
@@ -115,7 +117,7 @@ def links(index: Index) -> list[Row]:
             **{f"from_{axis}": value for axis, value in link.edge.source._asdict().items()},
             **{f"to_{axis}": value for axis, value in link.edge.target._asdict().items()},
             "load": link.load,
-            "connections": " ".join(str(connection.id) for connection in link.connections),
+            "connections": " ".join(map(str, link.connections)),
             "program": link.program,
         }
         for link in index.links

@@ -46,7 +46,7 @@ def cut_cluster(name="conv", **options):
     return compiled(model, x, xbar="8x8", mesh="2x1", **options)
 
 
-def many_tiles():
+def many_tiles(**options):
     """Over 500 links, a CTG that is far wider than a screen, and long reasons for host work."""
     model = Model()
     x = model.input((1, 8, 2, 2))
@@ -54,4 +54,4 @@ def many_tiles():
         x = model.op("Relu", model.conv(x, inputs, outputs, kernel=(1, 1)))
     x = model.op("LpPool", x, kernel_shape=[1, 1], name="/a/rather/long/name/of/an/operator" * 2)
     x = model.op("Mul", x, model.op("Softmax", x))
-    return compiled(model, x, xbar="2x4")
+    return compiled(model, x, xbar="2x4", **options)

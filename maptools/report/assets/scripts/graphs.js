@@ -21,7 +21,7 @@ function makeGraphs() {
     viewport.scrollTo(0, 0);
     const topOf = (node) => node.getBoundingClientRect().top;
     const [first] = all(".node", viewport).sort((a, b) => topOf(a) - topOf(b));
-    if (first) view.reveal([first]);
+    if (first) view.reveal(() => first.getBoundingClientRect());
   }
 
   for (const tab of tabs) tab.addEventListener("click", () => open(tab));

@@ -41,6 +41,9 @@ function select(origin) {
     return button;
   });
   const nodes = [element("div", buttons, { class: "steps-back" }), element("h3", view.title, { tabindex: -1 }), ...view.content];
+  // The plan keeps a shape that the focus may return to.
+  const shape = shapeOfElement.get(origin.closest("[role=button]"));
+  if (shape) hold(shape);
   if (trail.at(-1)?.origin === origin) trail.pop();
   trail.push({ view, nodes, origin, pageTop: scrollY, panelTop: one("aside").scrollTop });
   display(trail.at(-1));
@@ -48,7 +51,7 @@ function select(origin) {
 }
 
 function onClick(event) {
-  const origin = event.target.closest(PLACES);
+  const origin = event.target.closest(PLACES) ?? pickFromFar(event);
   if (origin) event.preventDefault();
   if (endsDrag(event) || event.detail > 1) return;
   if (origin) {

@@ -1,7 +1,8 @@
 // Bringing the page to life.
 
-for (const table of all(".sortable, #busiest")) makeTable(table, table.id === "link-table" ? linkRows() : undefined);
+for (const table of all(".sortable, #busiest")) makeTable(table, LISTS[table.id]?.(table));
 if (plan) {
+  makeFarView();
   planView.zoom(0);
   makePlanKeys();
   makeSelectable();

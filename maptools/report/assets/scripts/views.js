@@ -3,16 +3,15 @@
 const LONGEST_LINE = 160;
 const part = (title, items, make) => (items?.length ? [element("h4", title), make(items)] : []);
 const siteLink = (at) => {
-  const [kind, ...numbers] = placeAt(at);
-  return linkTo(kind, numbers, positionOf(at));
+  const site = siteAt(at);
+  return linkTo(site.kind, numbersOf(site), positionOf(at));
 };
 const layerLink = (number) => linkTo("layer", number, data.layers[number]);
 const programLink = (number) => linkTo("program", number, `program ${number}`);
 const arrow = (from, to) => `${positionOf(from)} → ${positionOf(to)}`;
 const kindMark = (kind) => element("i", [], { class: `tree ${kind}` });
 const tilesWhere = (test) => [...data.tiles.keys()].filter((number) => test(data.tiles[number]));
-const tileShapesOf = (numbers) => numbers.map((number) => tileShapes[number]);
-const linksAt = (at) => links.filter(({ from, to }) => pair(from) === pair(at) || pair(to) === pair(at));
+const tileShapesOf = (numbers) => numbers.map((number) => shapes.tile[number]);
 
 function factTable(lines) {
   const folded = (text) => element("details", [
@@ -25,7 +24,7 @@ function factTable(lines) {
 }
 
 const tileTable = (numbers) => tableOf(numbers, (number) => {
-  const { id, at } = data.tiles[number];
+  const [{ id }, { at }] = [data.tiles[number], shapes.tile[number]];
   return [linkTo("tile", number, pair(id)), positionOf(at) + inProgram(at), data.layers[id[0]]];
 });
 
@@ -33,22 +32,22 @@ const tileTable = (numbers) => tableOf(numbers, (number) => {
 const connectionTable = (numbers) => tableOf(numbers, (number) => {
   const { kind, load, links: steps, channel } = data.connections[number];
   const route = channel === null ? ["not routed", ""] : [steps.length, kind === "merge" ? "" : channel];
-  return [[kindMark(kind), linkTo("connection", number, `${kind} ${number}`)], load, ...route];
+  return [[kindMark(kind), linkTo("connection", number, `${kind} ${number}`)], load.text, ...route];
 }, ["Connection", "Load", "Links", "Channel"]);
 
-const linkTable = (listed) => tableOf(listed, ({ number, kind, from, to, loadText }) =>
-  [linkTo("link", number, `${kind} ${arrow(from, to)}`), loadText], ["Link", "Total load"]);
+const linkTable = (listed) => tableOf(listed, ({ number, kind, from, to, load }) =>
+  [linkTo("link", number, `${kind} ${arrow(from, to)}`), load.text], ["Link", "Total load"]);
 
 const bridgeTable = (numbers) => tableOf(numbers, (number) =>
   [linkTo("bridge", number, `bridge ${number}`), data.bridges[number].way, data.bridges[number].tensor]);
 
 const cutTable = (cuts) => tableOf(cuts, ({ ends, programs, what, way }) =>
   [[linkTo("bridge", ends[1], what), `, over ${way}`], ...programs.map(programLink)], ["Cut", "From", "To"]);
-const cutsAt = (bridges = []) => data.cuts.filter(({ ends }) => ends.some((end) => bridges.includes(end)));
+const cutsAt = (bridges) => data.cuts.filter(({ ends }) => ends.some((end) => bridges.includes(end)));
 
 const routerParts = (at) => [
   ...part("Links", linksAt(at), linkTable),
-  ...part("Router tables", data.routers[at.join(",")], (rows) => tableOf(rows, (row) => row, ["From", "Channel", "To"])),
+  ...part("Router tables", routerTables.get(cellOf(at)), (rows) => tableOf(rows, (row) => row, ["From", "Channel", "To"])),
 ];
 
 // A larger copy of a picture of regions from the table of layers, with one region filled in.
@@ -67,41 +66,40 @@ function regionPicture(root, region) {
 
 const views = {
   tile(number) {
-    const { id, at, facts, config, connections, bridges, picture, region } = data.tiles[number];
+    const [{ id, program, facts, config, connections, bridges, picture, region }, { at }] = [data.tiles[number], shapes.tile[number]];
     const cuts = cutsAt(bridges);
-    const lines = (numbers) => factTable(numbers.map((line) => data.lines[line]));
     const content = [
       element("p", element("code", layerLink(id[0]))),
-      ...(hasPrograms ? [element("p", programLink(programAt(at)))] : []),
+      ...(hasPrograms ? [element("p", programLink(program))] : []),
       ...(region ? [regionPicture(picture, region)] : []),
-      lines(facts),
+      factTable(facts),
       ...part("Bridges", bridges, bridgeTable),
       ...part("Cuts", cuts, cutTable),
       ...part("Connections", connections, connectionTable),
       ...routerParts(at),
-      ...part("Config", config, lines),
+      ...part("Config", config.flat(), factTable),
     ];
     const title = `Tile ${pair(id)} at ${positionOf(at)}${inProgram(at)}`;
-    return { title, chosen: [tileShapes[number]], connections, cuts, content };
+    return { title, chosen: shapesOf("tile", number), connections, cuts, content };
   },
 
   program(number) {
     const content = [
       factTable(data.programs[number].facts),
       ...part("Cuts", data.cuts.filter(({ programs }) => programs.includes(number)), cutTable),
-      ...part("Tiles", tilesWhere((tile) => programAt(tile.at) === number), tileTable),
+      ...part("Tiles", tilesWhere((tile) => tile.program === number), tileTable),
     ];
     return { title: `Program ${number}`, chosen: shapesOf("program", number), program: number, content };
   },
 
   connection(number) {
     const { kind, load, pixels, links: steps, channel, sources, targets } = data.connections[number];
-    const facts = [["load", `${load} values an image`]];
+    const facts = [["load", `${load.text} values an image`]];
     if (pixels) facts.push(["pixels", pixels]);
     facts.push(channel === null ? ["route", "not routed"] : ["links", steps.length]);
     if (channel !== null && kind !== "merge") facts.push(["virtual channel", channel]);
     return {
-      title: `Connection ${number}: ${kind}${inProgram(data.tiles[sources[0]].at)}`,
+      title: `Connection ${number}: ${kind}${inProgram(shapes.tile[sources[0]].at)}`,
       chosen: tileShapesOf(kind === "merge" ? targets : sources),
       connections: [number],
       withTrees: true,
@@ -111,8 +109,8 @@ const views = {
   },
 
   link(number) {
-    const { kind, from, to, loadText, connections } = links[number];
-    const facts = [["from", siteLink(from)], ["to", siteLink(to)], ["load", `${loadText} values an image`]];
+    const { kind, from, to, load, connections } = data.links[number];
+    const facts = [["from", siteLink(from)], ["to", siteLink(to)], ["load", `${load.text} values an image`]];
     return {
       title: `${kind === "link" ? "Link" : "Merge link"} ${arrow(from, to)}${inProgram(from)}`,
       chosen: shapesOf("link", number),
@@ -123,8 +121,8 @@ const views = {
 
   layer(number) {
     const tiles = tilesWhere((tile) => tile.id[0] === number);
-    const sent = [...data.connections.keys()].filter((n) => data.tiles[data.connections[n].sources[0]].id[0] === number);
-    const divisions = new Set(tiles.map((tile) => data.tiles[tile].picture).filter((root) => root !== undefined));
+    const sent = [...data.connections.keys()].filter((n) => data.connections[n].layer === number);
+    const divisions = new Set(tiles.map((tile) => data.tiles[tile].picture).filter((root) => root !== null));
     const content = [
       element("p", element("code", data.layers[number])),
       ...[...divisions].map((root) => regionPicture(root)),
@@ -136,13 +134,12 @@ const views = {
 
   // A position that holds none of the mapping's tiles.
   site(...at) {
-    const isDead = data.deadTiles.some((dead) => pair(dead) === positionOf(at));
     const connections = [...new Set(linksAt(at).flatMap((link) => link.connections))];
-    const says = isDead
+    const says = isDead(at)
       ? "This tile cannot compute or merge, but its router can forward packets."
       : "No tile is placed here. The router forwards packets.";
     return {
-      title: `${isDead ? "Dead tile" : "Router"} at ${positionOf(at)}${inProgram(at)}`,
+      title: `${isDead(at) ? "Dead tile" : "Router"} at ${positionOf(at)}${inProgram(at)}`,
       chosen: shapesOf("site", ...at),
       connections,
       content: [element("p", says), ...part("Connections that pass", connections, connectionTable), ...routerParts(at)],
@@ -160,8 +157,7 @@ const views = {
 
   bridge(...numbers) {
     const about = (number) => {
-      const { way, tensor, facts } = data.bridges[number];
-      const tiles = tilesWhere((tile) => tile.bridges?.includes(number));
+      const { way, tensor, facts, tiles } = data.bridges[number];
       return [element("h4", `Bridge ${number}, ${way}`), factTable([["tensor", tensor], ...facts]),
         ...part("Tiles", tiles, tileTable)];
     };
@@ -177,23 +173,12 @@ const views = {
 
   tie(number) {
     const { time, parts } = data.ties[number];
-    const cells = ([name, place, layers]) =>
-      [place ? linkTo(...place, name) : name, spaced(layers.map((layer) => linkTo("layer", layer, layer)))];
+    const cells = ({ name, kind, number, layers }) =>
+      [kind ? linkTo(kind, number, name) : name, spaced(layers.map((layer) => linkTo("layer", layer, layer)))];
     return {
       title: `${parts.length.toLocaleString("en")} parts that tie`,
-      chosen: [...new Set(parts.flatMap(([, place]) => (place ? shapesOf(...place) : [])))],
+      chosen: [...new Set(parts.flatMap(({ kind, number }) => (kind ? shapesOf(kind, number) : [])))],
       content: [element("p", `Each works ${time} on a frame.`), tableOf(parts, cells, ["Part", "Layers"])],
     };
   },
 };
-
-// The rows of the page's table of links, with the heaviest first.
-const linkRows = () => links.toSorted((a, b) => b.load - a.load).map((link) => () => element("tr", [
-  element("td", link.kind),
-  ...(hasPrograms ? [element("td", programLink(programAt(link.from)))] : []),
-  element("td", siteLink(link.from)),
-  element("td", siteLink(link.to)),
-  element("td", link.loadText, { class: "number", "data-value": link.load }),
-  element("td", spaced(link.connections.map((n) => linkTo("connection", n, `${data.connections[n].kind} ${n}`))),
-    { "data-value": link.connections.length }),
-], { "data-link": link.number }));

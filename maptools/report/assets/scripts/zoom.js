@@ -40,28 +40,30 @@ function makeZoomable(section, onMove = () => {}, onFit = () => {}) {
     if (isFitted) onFit();
   }
 
-  // Scroll some shapes into view, and zoom out if they need it.
-  function reveal(shapes) {
-    if (isFitted || !shapes.length) return;
-    const factor = Math.min(...filling(boxAround(shapes)));
+  // Scroll something into view, and zoom out if it needs that. `onScreen` gives its rectangle.
+  function reveal(onScreen) {
+    if (isFitted) return;
+    const factor = Math.min(...filling(onScreen()));
     if (factor < 1) setScale(scale * factor);
-    const [box, frame] = [boxAround(shapes), viewport.getBoundingClientRect()];
+    const [box, frame] = [onScreen(), viewport.getBoundingClientRect()];
     const shift = (start, size, room) =>
       start < PADDING || start + size > room ? start + size / 2 - room / 2 : 0;
     viewport.scrollBy(
       shift(box.left - frame.left, box.width, viewport.clientWidth),
       shift(box.top - frame.top, box.height, viewport.clientHeight),
     );
+    onMove();
   }
 
-  // Fill the viewport with some shapes.
-  function closeIn(shapes) {
-    setScale(Math.min(scale * Math.min(...filling(boxAround(shapes))), FIT_SCALE));
-    const [box, frame] = [boxAround(shapes), viewport.getBoundingClientRect()];
+  // Fill the viewport with something.
+  function closeIn(onScreen) {
+    setScale(Math.min(scale * Math.min(...filling(onScreen())), FIT_SCALE));
+    const [box, frame] = [onScreen(), viewport.getBoundingClientRect()];
     viewport.scrollBy(
       box.left + box.width / 2 - frame.left - viewport.clientWidth / 2,
       box.top + box.height / 2 - frame.top - viewport.clientHeight / 2,
     );
+    onMove();
   }
 
   for (const button of all("[data-zoom]", section)) {
