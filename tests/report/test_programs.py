@@ -166,7 +166,7 @@ def test_the_timeline_draws_each_span_in_its_place(show, phased):
 def test_one_program_has_a_timeline_and_names_no_program(show):
     page = show(chain(1))
     assert [row[:2] for row in cells(page, "#lanes tbody tr")] == [
-        ["Host", "128 ns"],
+        ["Host", "32 ns"],
         ["Host bus", "4.13 µs"],
         ["Compute", "51.2 µs"],
     ]
