@@ -1,9 +1,11 @@
 """Holding a simulation against the ONNX file: `maptools verify --against`."""
 
 import math
+from collections import abc
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,9 +16,11 @@ from maptools.core.tensors import Array
 from maptools.data.calibration import calibration_frames
 from maptools.data.feeds import Feeds, Frame, check_feeds
 from maptools.onnx_io.model_source import ModelSource
+from maptools.sim.accuracy.distance import alike, at_worst, finite, on_average
 from maptools.sim.accuracy.float_error import precise_sigmoid
-from maptools.sim.accuracy.probe import Probe, trusting_device_graph
-from maptools.sim.accuracy.rounding import Allowance, QuantizedProbe, rms
+from maptools.sim.accuracy.probe import FrameProbe, trusting_device_graph
+from maptools.sim.accuracy.rounding import Allowance, QuantizedProbe
+from maptools.sim.accuracy.shelf import OnDemand
 from maptools.sim.bridges import as_images
 from maptools.sim.engine import Engine
 from maptools.support.files import StrPath
@@ -39,8 +43,6 @@ _FLOAT16_FEWEST_STEPS = 5
 # A tensor inside the device fails by itself only this far out, since it may be a small
 # difference of large numbers. The outputs can hide it, behind an ArgMax for one.
 _INNER_MARGIN = 10
-# The error of floats is estimated from typical sizes, so it gets this many times as much.
-_FLOAT_ERROR_MARGIN = 4
 # A float output with a larger tolerance than this has hardly been compared.
 _UNTESTED = 0.1
 # So has a layer's tensor, which could then lose half of its size and pass.
@@ -91,7 +93,7 @@ def compare(
 
     differs = False
     for frame in frames:
-        probe = QuantizedProbe(artifact) if quantized else Probe(mapping)
+        probe = QuantizedProbe(artifact) if quantized else FrameProbe(mapping)
         list(engine.run([frame], probe, progress, "compare"))
         judge = _Judge(mapping, reference, frame, probe, in_parts)
         differences = judge.differences({})
@@ -175,7 +177,7 @@ def _seeded_frame(deployment: Deployment, reference: "Reference") -> Frame:
     positive = {**noise, **{name: np.abs(noise[name]) for name in drawn}}
     for feeds in (noise, positive):
         [frame] = check_feeds(deployment.inputs, feeds)
-        if all(_finite(values).all() for values in reference.run(frame).values()):
+        if all(finite(values).all() for values in reference.run(frame).values()):
             break
     return frame
 
@@ -184,136 +186,64 @@ class _Judge:
     """Holds one frame's tensors against the model's."""
 
     def __init__(
-        self, mapping: Mapping, reference: "Reference", frame: Frame, probe: Probe, in_parts: bool
+        self,
+        mapping: Mapping,
+        reference: "Reference",
+        frame: Frame,
+        probe: FrameProbe,
+        in_parts: bool,
     ) -> None:
         self._reference, self._frame = reference, frame
         self._tolerance = _float_tolerance(mapping)
-        [self._actual] = [actual] = probe.frames
+        self._actual = actual = probe.tensors
         self._expected = expected = reference.run(frame, (n for n in actual if n not in frame))
-        outputs = [expected[info.name] for info in mapping.deployment.outputs]
-        if not any(isinstance(values, np.ndarray) and _finite(values).any() for values in outputs):
+        outputs = (expected[info.name] for info in mapping.deployment.outputs)
+        if not any(isinstance(values, np.ndarray) and finite(values).any() for values in outputs):
             raise DataError(
                 "the model's outputs hold no finite value to compare; give other inputs"
             )
-        self._cuts: dict[str, Array] | None = None
+        self._cuts: OnDemand | None = None
         self._allowed: dict[str, Allowance] = {}
         if in_parts:
-            self._cuts = {
-                name: actual[name].astype(values.dtype)
-                for name, values in expected.items()
-                if name in reference.producers and _alike(actual[name], values)
+            # The makers must not hold the judge, or its files would outlive the frame.
+            makers = {
+                name: partial(_as_type, actual, name, expected[name].dtype)
+                for name in expected
+                if name in reference.producers and alike(actual[name], expected[name])
             }
-            parts = reference.run_in_parts(frame, self._cuts)
-            expected.update(parts)
+            self._cuts = OnDemand(makers)
+            reference.run_in_parts(frame, self._cuts, expected)
             if isinstance(probe, QuantizedProbe):
-                self._allowed = probe.allowances(parts)
+                self._allowed = probe.allowances(self._cuts, expected)
 
-    def float_errors(self) -> dict[str, Array]:
+    def float_errors(self) -> abc.Mapping[str, Array]:
         names = list(self._expected if self._cuts is None else self._cuts)
         # A disturbance can change a shape, so that the model fails. That excuses nothing.
         with suppress(ModelError), np.errstate(all="ignore"):
             return self._reference.float_errors(self._frame, names, self._cuts)
         return {}
 
-    def differences(self, float_errors: dict[str, Array]) -> list[TensorDifference]:
-        differences = []
-        for name, expected in self._expected.items():
-            if not isinstance(self._actual[name], np.ndarray):
-                continue
-            operator, op_type = self._reference.producers.get(name, ("", ""))
-            found = TensorDifference(tensor=name, operator_name=operator, op_type=op_type)
-            errors, values = _errors(self._actual[name], expected)
-            floor = _floor(expected, float_errors.get(name), errors.shape)
-            with np.errstate(all="ignore"):
-                found.error, found.tolerance = (
-                    _at_worst(errors, values, self._tolerance, floor)
-                    if self._cuts is None
-                    else _on_average(
-                        errors, values, self._tolerance, floor, self._allowed.get(name)
-                    )
-                )
-            differences.append(found)
-        return differences
+    def differences(self, float_errors: abc.Mapping[str, Array]) -> list[TensorDifference]:
+        found = (self._difference(name, float_errors.get(name)) for name in self._expected)
+        return [difference for difference in found if difference is not None]
+
+    def _difference(self, name: str, float_error: Array | None) -> TensorDifference | None:
+        if not isinstance(actual := self._actual[name], np.ndarray):
+            return None
+        operator, op_type = self._reference.producers.get(name, ("", ""))
+        found = TensorDifference(tensor=name, operator_name=operator, op_type=op_type)
+        given = actual, self._expected[name], float_error, self._tolerance
+        with np.errstate(all="ignore"):
+            found.error, found.tolerance = (
+                at_worst(*given)
+                if self._cuts is None
+                else on_average(*given, self._allowed.get(name))
+            )
+        return found
 
 
-def _floor(expected: Array, float_error: Array | None, shape: tuple[int, ...]) -> Array:
-    """Return, for each value, the error that floats explain however small the tensor is."""
-    floor = np.zeros(shape)
-    if float_error is not None and float_error.shape == shape:
-        floor += _FLOAT_ERROR_MARGIN * float_error + np.finfo(expected.dtype).smallest_subnormal
-    return floor
-
-
-def _at_worst(errors: Array, values: Array, tolerance: float, floor: Array) -> tuple[float, float]:
-    """Return the error and the tolerance of the value that is furthest out."""
-    if not errors.size:
-        return 0, tolerance
-    largest = max(float(np.abs(values).max()), 1e-12)
-    errors, limits = (
-        np.abs(errors).ravel() / largest,
-        np.maximum(floor.ravel() / largest, tolerance),
-    )
-    worst = np.argmax(errors / limits)
-    return errors[worst], limits[worst]
-
-
-def _on_average(
-    errors: Array, values: Array, tolerance: float, floor: Array, allowance: Allowance | None
-) -> tuple[float, float]:
-    """Return the error and the tolerance in real units or in steps, whichever is further out.
-
-    A channel that is too far out by itself is reported instead.
-    """
-    views = [(np.ones(1), allowance.real if allowance else 0.0)]
-    figures = []
-    if allowance and allowance.steps.shape == errors.shape:
-        # Here a channel with a small scale counts as much as the others.
-        views.append((allowance.steps, allowance.in_steps))
-        figures += _channels_out(errors, values, tolerance, floor, allowance)
-    for unit, rounding in views:
-        size = max(rms(values / unit), 1e-12)
-        largest = max(float(np.abs(values / unit).max(initial=0)), 1e-12)
-        limit = max(tolerance * largest, rms(floor / unit)) + rounding
-        figures.append((rms(errors / unit) / size, limit / size))
-    return max(figures, key=lambda pair: pair[0] / pair[1])
-
-
-def _channels_out(
-    errors: Array, values: Array, tolerance: float, floor: Array, allowance: Allowance
-) -> list[tuple[float, float]]:
-    """Return the error and the tolerance of each channel that exceeds its own allowance."""
-    channels = allowance.channels.ravel()
-    error, size, least = (
-        np.sqrt(np.bincount(channels, np.square(part).ravel()) / np.bincount(channels))
-        for part in (errors, values, floor)
-    )
-    limit = np.maximum(tolerance * size, least) + allowance.by_channel
-    size = np.maximum(size, 1e-12)
-    return [(error[at] / size[at], limit[at] / size[at]) for at in np.flatnonzero(error > limit)]
-
-
-def _alike(actual: Array, expected: Array) -> bool:
-    arrays = isinstance(actual, np.ndarray) and isinstance(expected, np.ndarray)
-    return arrays and actual.shape == expected.shape
-
-
-def _finite(values: Array) -> Array:
-    values = np.asarray(values)
-    return np.isfinite(values) if values.dtype.kind == "f" else np.ones(values.shape, bool)
-
-
-def _errors(actual: Array, expected: Array) -> tuple[Array, Array]:
-    """Return the differences, and the values that they are measured against."""
-    unlike = np.array([math.inf]), np.ones(1)
-    if not _alike(actual, expected):
-        return unlike
-    if actual.dtype.kind in "OU" or expected.dtype.kind in "OU":
-        return (np.zeros(1), np.ones(1)) if np.array_equal(actual, expected) else unlike
-    finite = _finite(actual) & _finite(expected)
-    if not np.array_equal(actual[~finite], expected[~finite], equal_nan=True):
-        return unlike
-    values = np.where(finite, expected, 0).astype(np.float64)
-    return np.where(finite, actual, 0) - values, values
+def _as_type(tensors: abc.Mapping[str, Array], name: str, dtype: np.dtype[Any]) -> Array:
+    return tensors[name].astype(dtype, copy=False)
 
 
 def _float_tolerance(mapping: Mapping) -> float:

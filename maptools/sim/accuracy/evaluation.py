@@ -209,7 +209,7 @@ class _Likeness:
     def add(self, frame: Frame, outputs: Frame) -> Frame:
         """Note the simulation's next frame, and return the model's tensors for it."""
         reference, names = self._reference, [e.view.tensor.name for e in self.probe.graph.tensors]
-        actual, expected = self.probe.frames.pop(0), reference.run(frame, names)
+        actual, expected = self.probe.frames.pop(0), dict(reference.run(frame, names))
         for name, values in expected.items():
             if not isinstance(values, np.ndarray):
                 continue

@@ -35,7 +35,9 @@ def _of_sums(x: Array, y: Array) -> Array:
     # Terms come in another order on the device, and may be larger than a sum in which they cancel.
     pixels = tuple(range(2, y.ndim)) or None
     typical = np.sqrt(np.square(y, dtype=np.float64).mean(axis=pixels, keepdims=True))
-    result: Array = 4 * _EPSILON * (np.abs(y) + typical)
+    result: Array = np.abs(y, dtype=np.float64)
+    result += typical
+    result *= 4 * _EPSILON
     return result
 
 

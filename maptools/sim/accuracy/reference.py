@@ -1,22 +1,26 @@
 """The user's ONNX file itself, in onnxruntime. Importing this module imports both."""
 
 import copy
-from collections.abc import Iterable, Iterator, Mapping
+import math
+from collections import ChainMap
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import onnx
 import onnx.inliner
 
 from maptools.core.errors import ModelError
-from maptools.core.tensors import Array
+from maptools.core.tensors import Array, static_shape
 from maptools.onnx_io.model_file import ModelFile, naming
 from maptools.onnx_io.model_source import ModelSource, model_label
 from maptools.onnx_io.qonnx import spelled_out
 from maptools.onnx_io.runtime import explain, open_session
+from maptools.sim.accuracy.excerpts import declared, excerpt, makers_of, plan_for
 from maptools.sim.accuracy.float_error import TYPICAL_ERRORS, precise_sigmoid
 from maptools.sim.accuracy.repeats import merge_repeated_quantizers
+from maptools.sim.accuracy.shelf import Shelf
 from maptools.sim.accuracy.unrounding import Kind, has_quantizers, leave_out_rounding
 from maptools.v1.deployment_pb2 import Deployment
 from maptools.v1.graph_pb2 import OriginGraph
@@ -24,6 +28,8 @@ from maptools.v1.tensor_pb2 import TensorInfo
 
 _REMEDY = "give the model that the artifact was compiled from"
 _DISTURBED_RUNS = 8
+# One run of onnxruntime gives out about this many values, or else one tensor.
+_VALUES_A_RUN = 2**24
 
 
 class Reference:
@@ -51,7 +57,9 @@ class Reference:
         }
         # Whether `refined` has left out some rounding, or taken a quantizer apart.
         self.is_quantized = False
-        self._sessions: dict[tuple[tuple[str, ...], bool], Any] = {}
+        self._sessions: dict[Hashable, Any] = {}
+        # The values of each tensor. Without them, the model runs at once and stays in memory.
+        self._sizes: dict[str, int] = {}
 
     def refined(self, origin: OriginGraph) -> "Reference":
         """Return the model with a precise Sigmoid, and without the rounding that `origin` lacks."""
@@ -60,6 +68,8 @@ class Reference:
         model = copy.deepcopy(self._written)
         merge_repeated_quantizers(model.graph, origin)
         result._model, result._sessions = spelled_out(model, rounded), {}
+        shapes = {info.name: static_shape(info) for info in origin.tensors}
+        result._sizes = {name: math.prod(shape) for name, shape in shapes.items() if shape}
         result.producers = self._with_inner_tensors(result._model.graph, origin)
         result.is_quantized = len(result.producers) > len(self.producers)
         if result._model.functions:
@@ -98,60 +108,60 @@ class Reference:
                 inner.append(name)
         return producers
 
-    def run(self, frame: Mapping[str, Array], tensors: Iterable[str] = ()) -> dict[str, Array]:
+    def run(self, frame: Mapping[str, Array], tensors: Iterable[str] = ()) -> Shelf[str]:
         """Return the model's outputs, and those of `tensors` that it has."""
         names = list(dict.fromkeys([*self._outputs, *filter(self.producers.get, tensors)]))
-        return dict(zip(names, self._run(names, frame, cut=False), strict=True))
+        return self._run(names, frame)
 
     def run_in_parts(
-        self, frame: Mapping[str, Array], given: Mapping[str, Array]
-    ) -> dict[str, Array]:
-        """Return what the model makes of each tensor in `given`, from those before it."""
-        return dict(zip(given, self._run(list(given), {**frame, **given}, cut=True), strict=True))
+        self, frame: Mapping[str, Array], given: Mapping[str, Array], results: Shelf[str]
+    ) -> None:
+        """Put into `results` what the model makes of each tensor in `given`, from those before."""
+        self._run(list(given), _joined(frame, given), results)
 
     def float_errors(
         self, frame: Mapping[str, Array], names: list[str], given: Mapping[str, Array] | None = None
-    ) -> dict[str, Array]:
+    ) -> Shelf[str]:
         """Return how far each value of `names` moves when operators err as floats typically do.
 
         With `given`, the model runs in parts.
         """
         disturbed, sizes = self._disturbed(frame)
-        generator, feeds = np.random.default_rng(0), {**frame, **(given or {})}
+        generator, errors, moves = np.random.default_rng(0), Shelf[str](), Shelf[str]()
 
-        def run(strength: int) -> Any:
-            for name, size in sizes.items():
-                signs = generator.integers(2, size=size.shape, dtype=np.int8) * 2 - 1
-                feeds[name] = np.asarray(size * signs * strength, size.dtype)
-            return disturbed._run(names, feeds, cut=given is not None)
+        def run(strength: int) -> Shelf[str]:
+            for name in sizes:
+                errors[name] = _with_random_signs(sizes[name], strength, generator)
+            return disturbed._run(names, _joined(frame, errors, given or {}))
 
-        calm = {
-            name: values.astype(np.float64)
-            for name, values in zip(names, run(0), strict=True)
-            if isinstance(values, np.ndarray) and values.dtype.kind == "f"
-        }
-        moves = {name: np.zeros(values.shape) for name, values in calm.items()}
+        def note(name: str, before: Array, after: Array) -> None:
+            if isinstance(before, np.ndarray) and before.dtype.kind == "f":
+                after = after if after.shape == before.shape else before
+                wide = np.promote_types(before.dtype, np.float32)
+                move = _size(np.subtract(after, before, dtype=wide))
+                moves[name] = np.maximum(move, moves.get(name, 0), out=move)
+
+        calm = run(0)
         for _ in range(_DISTURBED_RUNS):
-            for name, values in zip(names, run(1), strict=True):
-                if name in calm and values.shape == calm[name].shape:
-                    moves[name] = np.maximum(moves[name], _size(values - calm[name]))
+            moved = run(1)
+            for name in names:
+                note(name, calm[name], moved[name])
         return moves
 
-    def _disturbed(self, frame: Mapping[str, Array]) -> tuple["Reference", dict[str, Array]]:
+    def _disturbed(self, frame: Mapping[str, Array]) -> tuple["Reference", Shelf[str]]:
         """Return a model with inputs that add to operators' results, and a size for each."""
         inexact = [node for node in self._model.graph.node if node.op_type in TYPICAL_ERRORS]
         names = list(dict.fromkeys(n for node in inexact for n in (node.input[0], node.output[0])))
-        values = dict(zip(names, self._run(names, frame, cut=False), strict=True))
-        result, sizes, nodes = self._copy(), {}, []
+        values = self._run(names, frame)
+        result, sizes, nodes = self._copy(), Shelf[str](), []
         graph = result._model.graph
         for node in graph.node:
             nodes.append(node)
-            if node.op_type in TYPICAL_ERRORS and values[node.output[0]].dtype.kind == "f":
-                name, y = node.output[0], values[node.output[0]]
+            if node.op_type in TYPICAL_ERRORS and (y := values[node.output[0]]).dtype.kind == "f":
+                name, typical = node.output[0], TYPICAL_ERRORS[node.op_type]
                 error, node.output[0] = f"{name}~error", f"{name}~calm"
-                size = TYPICAL_ERRORS[node.op_type](values[node.input[0]], y)
-                sizes[error] = _size(size).astype(y.dtype)
-                graph.input.append(_declared(error, y))
+                sizes[error] = _size(typical(values[node.input[0]], y)).astype(y.dtype)
+                graph.input.append(declared(error, y))
                 nodes.append(onnx.helper.make_node("Add", [node.output[0], error], [name]))
         _set_nodes(graph, nodes)
         return result, sizes
@@ -167,7 +177,8 @@ class Reference:
         made = (name for node in graph.node for name in node.output if name)
         names = list(dict.fromkeys([*(value.name for value in graph.input), *made]))
         with self._running():
-            outputs = open_session(self._exposing(names, {}, cut=False), 1, True).get_outputs()
+            plan = plan_for(graph, makers_of(graph), names, lambda name: None)
+            outputs = self._open(excerpt(self._model, names, plan), threads=1).get_outputs()
         types = {
             f"tensor({name.lower()})": kind for name, kind in onnx.TensorProto.DataType.items()
         }
@@ -176,15 +187,52 @@ class Reference:
             **{value.name: Kind(value.data_type, len(value.dims)) for value in graph.initializer},
         }
 
-    def _run(self, names: list[str], feeds: Mapping[str, Array], cut: bool) -> Any:
-        if not names:
-            return []
-        with self._running():
-            key = tuple(names), cut
-            if key not in self._sessions:
-                model = self._exposing(names, feeds, cut)
-                self._sessions[key] = open_session(model, threads=None, hide_sizes=True)
-            return self._sessions[key].run(None, dict(feeds))
+    def _run(
+        self, names: list[str], feeds: Mapping[str, Array], results: Shelf[str] | None = None
+    ) -> Shelf[str]:
+        """Readers of a tensor in `feeds` get that, also if the model computes it."""
+        shelf = Shelf[str](spills=bool(self._sizes)) if results is None else results
+        graph = self._model.graph
+        makers, floats = makers_of(graph), set[str]()
+
+        def given(name: str) -> Array | None:
+            # Other results may come back in a type that is not their own, and are made again.
+            return feeds[name] if name in feeds else shelf[name] if name in floats else None
+
+        def run(group: list[str]) -> None:
+            plan = plan_for(graph, makers, group, given)
+            key = tuple(group), tuple((name, np.shape(fed)) for name, fed in plan.fed.items())
+            with self._running():
+                session = self._sessions.get(key) or self._open(excerpt(self._model, group, plan))
+                outputs = session.run(None, plan.fed)
+            # Each has threads and weights, so the many sessions of a large frame are not kept.
+            if len(group) == len(names):
+                self._sessions[key] = session
+            for name, values in zip(group, outputs, strict=True):
+                shelf[name] = values
+                if name in makers and isinstance(values, np.ndarray) and values.dtype.kind == "f":
+                    floats.add(name)
+
+        for group in self._groups(sorted(names, key=lambda name: makers.get(name, -1))):
+            run(group)
+        return shelf
+
+    def _groups(self, names: list[str]) -> Iterator[list[str]]:
+        largest, total = max(self._sizes.values(), default=0), 0
+        group: list[str] = []
+        for name in names:
+            total += (size := self._sizes.get(name, largest))
+            if group and total > _VALUES_A_RUN:
+                yield group
+                group, total = [], size
+            group.append(name)
+        if group:
+            yield group
+
+    def _open(self, model: onnx.ModelProto, threads: int | None = None) -> Any:
+        if self._folder:
+            onnx.load_external_data_for_model(model, str(self._folder))
+        return open_session(model, threads, hide_sizes=True)
 
     @contextmanager
     def _running(self) -> Iterator[None]:
@@ -196,29 +244,14 @@ class Reference:
                 f"{explain(error)}"
             ) from error
 
-    def _exposing(self, names: list[str], feeds: Mapping[str, Array], cut: bool) -> onnx.ModelProto:
-        model = onnx.ModelProto()
-        model.CopyFrom(self._model)
-        if self._folder:
-            onnx.load_external_data_for_model(model, str(self._folder))
-        graph = model.graph
-        if cut:
-            # The producer gets a new name for its result, and readers get an input.
-            suffix = "'" * (1 + max(name.count("'") for name in self.producers))
-            renamed = {name: name + suffix for name in names}
-            for node in graph.node:
-                node.output[:] = [renamed.get(name, name) for name in node.output]
-            graph.input.extend(_declared(name, feeds[name]) for name in names)
-            names = list(renamed.values())
-            del graph.value_info[:]
-        del graph.output[:]
-        graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
-        return model
+
+def _joined(*tables: Mapping[str, Array]) -> Mapping[str, Array]:
+    return ChainMap(*cast(list[dict[str, Array]], tables))
 
 
-def _declared(name: str, values: Array) -> onnx.ValueInfoProto:
-    kind = onnx.helper.np_dtype_to_tensor_dtype(values.dtype)
-    return onnx.helper.make_tensor_value_info(name, kind, values.shape)
+def _with_random_signs(sizes: Array, strength: int, generator: np.random.Generator) -> Array:
+    signs = generator.integers(2, size=sizes.shape, dtype=np.int8) * 2 - 1
+    return np.asarray(sizes * (signs * strength), sizes.dtype)
 
 
 def _set_nodes(graph: onnx.GraphProto, nodes: list[onnx.NodeProto]) -> None:
@@ -228,7 +261,11 @@ def _set_nodes(graph: onnx.GraphProto, nodes: list[onnx.NodeProto]) -> None:
 
 
 def _size(values: Array) -> Array:
-    return np.where(np.isfinite(values), np.abs(values), 0)
+    """Overwrite the values with their magnitudes, or with 0 where they are not finite."""
+    sizes = np.asarray(values)
+    np.abs(sizes, out=sizes)
+    sizes[~np.isfinite(sizes)] = 0
+    return sizes
 
 
 def _check_interface(graph: onnx.GraphProto, deployment: Deployment) -> None:

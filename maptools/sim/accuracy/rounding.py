@@ -6,22 +6,21 @@ and are followed channel by channel, since each channel may have a scale of its 
 """
 
 import math
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from maptools.core.activations import activate
 from maptools.core.artifact import Artifact
-from maptools.core.regions import Footprint, Rect, pool_axes
+from maptools.core.regions import Rect, pool_axes
 from maptools.core.shapes import sides
 from maptools.core.tensors import Array
-from maptools.sim.accuracy.probe import Probe, trusting_device_graph
-from maptools.sim.assembly import assemble
+from maptools.sim.accuracy.probe import FrameProbe, Pictures, trusting_device_graph
+from maptools.sim.accuracy.shelf import pieces
 from maptools.sim.bridges import as_images
 from maptools.sim.crossbar import Crossbar
-from maptools.v1.graph_pb2 import Box, Bridge, DeviceOperator, DeviceTensor
+from maptools.v1.graph_pb2 import Box, Bridge, DeviceOperator, DeviceTensor, ImageView
 from maptools.v1.operator_pb2 import ActivationMode, OperatorConfig, PoolMode
 
 # The error of rounding to a whole number.
@@ -48,24 +47,29 @@ _Errors = Mapping[tuple[str, int], Array]
 
 class Allowance(NamedTuple):
     real: float
-    # The same with each value measured in `steps`, which has the tensor's shape.
+    # The same with each value measured in the `steps` of its channel.
     in_steps: float
     steps: Array
-    # What each channel is allowed by itself, in real units, and the channel of each value.
+    # What each channel is allowed by itself, in real units.
     by_channel: Array
-    channels: Array
+    # Where the tensor has its channels.
+    view: ImageView
 
 
 def rms(values: Array) -> float:
     return math.sqrt(np.square(values, dtype=np.float64).mean()) if values.size else 0.0
 
 
-def _by_channel(images: Array) -> Array:
-    result: Array = np.sqrt(np.square(images, dtype=np.float64).mean(axis=(0, 1, 2)))
+def _by_channel(images: Array, of: Callable[[Array], Array] = np.asarray) -> Array:
+    """Return the root mean square of each channel, after a function `of` single pixels."""
+    squares = np.zeros(channels := images.shape[-1])
+    for at in pieces(images.shape):
+        squares += np.square(of(images[at]), dtype=np.float64).sum(axis=(0, 1, 2))
+    result: Array = np.sqrt(squares / (images.size // channels))
     return result
 
 
-class QuantizedProbe(Probe):
+class QuantizedProbe(FrameProbe):
     """Watches one frame of a quantized artifact."""
 
     def __init__(self, artifact: Artifact) -> None:
@@ -79,16 +83,16 @@ class QuantizedProbe(Probe):
         self._own_weights = {
             op.id for op in origin.operators if not coarsened and declared & {*op.inputs[1:2]}
         }
-        # By layer, first channel and copy.
-        self._sums: dict[int, dict[int, dict[Footprint, Array]]] = defaultdict(dict)
+        self._sums = Pictures(spills=True)
 
     def on_sums(self, crossbar: Crossbar, casts: Sequence[Array], sums: Array) -> None:
-        copies = self._sums[crossbar.tile.id.layer].setdefault(crossbar.columns.start, {})
         with trusting_device_graph():
-            copies[crossbar.footprint] = copies.get(crossbar.footprint, 0) + sums.astype(np.float32)
+            self._sums.add(crossbar.tile.id.layer, crossbar.columns.start, crossbar.footprint, sums)
 
-    def allowances(self, cuts: Mapping[str, Array]) -> dict[str, Allowance]:
-        """Return the error allowed on the device's tensors, given the model's values at `cuts`."""
+    def allowances(
+        self, cuts: Container[str], expected: Mapping[str, Array]
+    ) -> dict[str, Allowance]:
+        """Return the error allowed on the device's tensors among `cuts`, given the model's."""
         with trusting_device_graph():
             tensors = [entry for entry in self.graph.tensors if entry.view.tensor.name in cuts]
             cut = {box.layer for entry in tensors for box in entry.boxes if box.HasField("layer")}
@@ -98,24 +102,23 @@ class QuantizedProbe(Probe):
                 own["layer", op.id] = error = self._layer(op, carried)
                 carried["layer", op.id] = error * (op.id not in cut)
             return {
-                entry.view.tensor.name: self._allowance(entry, own, cuts[entry.view.tensor.name])
-                for entry in tensors
+                entry.view.tensor.name: self._allowance(entry, own, expected) for entry in tensors
             }
 
-    def _allowance(self, tensor: DeviceTensor, errors: _Errors, expected: Array) -> Allowance:
+    def _allowance(
+        self, tensor: DeviceTensor, errors: _Errors, expected: Mapping[str, Array]
+    ) -> Allowance:
         rounding, saturation = self._of_boxes(tensor.boxes, errors)
         scales = np.concatenate([self._spread(box) for box in tensor.boxes])
-        sizes = _by_channel(as_images(tensor.view, expected))
+        sizes = _by_channel(as_images(tensor.view, expected[tensor.view.tensor.name]))
         margin = _MARGIN / 2 * (1 + 1 / math.sqrt(len(scales)))
         # Saturation only ever takes some of a value away.
         real, in_steps = (
             margin * rms(rounding / unit) + min(1.5 * rms(saturation / unit), rms(sizes / unit))
             for unit in (1, scales)
         )
-        channels = np.empty(expected.shape, np.int32)
-        as_images(tensor.view, channels)[:] = np.arange(len(scales))
         by_channel = _CHANNEL_MARGIN * rounding + 3 * saturation
-        return Allowance(real, in_steps, scales[channels], by_channel, channels)
+        return Allowance(real, in_steps, scales, by_channel, tensor.view)
 
     def _spread(self, box: Box) -> Array:
         return np.broadcast_to(self.scales(box), box.channels.end - box.channels.first)
@@ -127,16 +130,20 @@ class QuantizedProbe(Probe):
     def _bridge(self, bridge: Bridge) -> Array:
         name = bridge.view.tensor.name
         given = as_images(
-            bridge.view, (self._params if name in self._params else self.frames[0])[name]
+            bridge.view, (self._params if name in self._params else self._on_host)[name]
         )
-        given = given[..., bridge.channels.first : bridge.channels.end].astype(np.float32)
-        scales = np.array(bridge.quant.scales)
-        kept = np.clip(given, bridge.quant.min * scales, bridge.quant.max * scales)
+        given = given[..., bridge.channels.first : bridge.channels.end]
+        given, scales = given.astype(np.float32, copy=False), np.array(bridge.quant.scales)
+
+        def kept(values: Array) -> Array:
+            result: Array = np.clip(values, bridge.quant.min * scales, bridge.quant.max * scales)
+            return result
+
         # What the model has rounded to the same scale, such as a sign, crosses as it is.
-        levels = kept / scales
-        is_rounded = np.allclose(levels, np.rint(levels), rtol=0, atol=1e-4)
+        levels = (kept(given[at]) / scales for at in pieces(given.shape))
+        is_rounded = all(np.allclose(part, np.rint(part), rtol=0, atol=1e-4) for part in levels)
         rounding = scales * _ROUNDING * (not is_rounded)
-        return np.stack(np.broadcast_arrays(rounding, _by_channel(given - kept)))
+        return np.stack(np.broadcast_arrays(rounding, _by_channel(given, lambda x: x - kept(x))))
 
     def _layer(self, op: DeviceOperator, carried: _Errors) -> Array:
         config, conv = op.config, op.config.conv
@@ -144,7 +151,7 @@ class QuantizedProbe(Probe):
         weights = weights.reshape(conv.groups, -1, weights.shape[1], weights[0, 0].size)
         energies, inherited = [], []
         for box in op.inputs:
-            energy = np.square(self.values(box), dtype=np.float32).mean(axis=(0, 1, 2))
+            energy = np.square(_by_channel(self.values(box)), dtype=np.float32)
             # A bias makes up for rounded weights at the mean of the calibration data, not of these.
             energies.append(energy + (self.quant(box).max / _MARGIN) ** 2)
             inherited.append(self._of_boxes([box], carried) / self.scales(box))
@@ -184,11 +191,7 @@ class QuantizedProbe(Probe):
     def _real_sums(self, op: DeviceOperator, steps: Array) -> Array:
         config = op.config
         picture = Rect.whole(sides(config.conv.output_size))
-        clusters = [
-            assemble([(footprint.summed, part) for footprint, part in copies.items()], picture)
-            for _, copies in sorted(self._sums[op.id].items())
-        ]
-        sums = np.concatenate(clusters, axis=-1)
+        sums = self._sums.joined(op.id, 0, config.conv.output_channels, picture)
         if config.HasField("bias"):
             sums += self._params[config.bias]
         sums *= steps
@@ -199,9 +202,13 @@ class QuantizedProbe(Probe):
 
 def _largest_change(config: OperatorConfig, sums: Array, reach: Array) -> Array:
     """Return how far the activation moves if every sum is off by `reach`, either way."""
-    calm = _act(config, sums)
-    up, down = (np.abs(_act(config, sums + shift) - calm) for shift in (reach, -reach))
-    return _by_channel(np.maximum(up, down))
+
+    def change(sums: Array) -> Array:
+        calm = _act(config, sums)
+        up, down = (np.abs(_act(config, sums + shift) - calm) for shift in (reach, -reach))
+        return np.asarray(np.maximum(up, down))
+
+    return _by_channel(sums, change)
 
 
 def _saturation(op: DeviceOperator, sums: Array) -> Array:
@@ -209,14 +216,19 @@ def _saturation(op: DeviceOperator, sums: Array) -> Array:
     before, after = (
         np.array(part.scales) for part in (config.sum_quant_config, config.act_quant_config)
     )
-    kept = _act(config, np.clip(sums, op.tqc.sum_min * before, op.tqc.sum_max * before))
+
+    def kept(sums: Array) -> Array:
+        return _act(config, np.clip(sums, op.tqc.sum_min * before, op.tqc.sum_max * before))
+
     low, high = op.tqc.output_min * after, op.tqc.output_max * after
-    if config.pool.mode == PoolMode.POOL_MODE_AVERAGE:
-        # Only the averages must fit the output's range.
-        means = _averaged(config, kept)
-        lost = _by_channel(means - np.clip(means, low, high))
-        return np.asarray(_by_channel(_act(config, sums) - kept) + lost)
-    return _by_channel(_act(config, sums) - np.clip(kept, low, high))
+    if config.pool.mode != PoolMode.POOL_MODE_AVERAGE:
+        return _by_channel(sums, lambda x: _act(config, x) - np.clip(kept(x), low, high))
+    # Only the averages must fit the output's range.
+    pooled = np.empty(sums.shape)
+    for at in pieces(sums.shape):
+        pooled[at] = kept(sums[at])
+    lost = _by_channel(_averaged(config, pooled), lambda means: means - np.clip(means, low, high))
+    return np.asarray(_by_channel(sums, lambda x: _act(config, x) - kept(x)) + lost)
 
 
 def _averaged(config: OperatorConfig, images: Array) -> Array:
@@ -227,7 +239,9 @@ def _averaged(config: OperatorConfig, images: Array) -> Array:
             np.arange(axis.inputs) < starts + axis.kernel
         )
         shares = inside / inside.sum(axis=1, keepdims=True)
-        images = np.moveaxis(np.tensordot(shares, images, (1, number)), 0, number)
+        lines = images.reshape(math.prod(images.shape[:number]), axis.inputs, -1)
+        shape = *images.shape[:number], axis.outputs, *images.shape[number + 1 :]
+        images = (shares @ lines).reshape(shape)
     return images
 
 
