@@ -33,7 +33,7 @@ def verify(
     With `against`, an ONNX model, it must also give onnxruntime's results; these are returned.
     """
     opened = as_artifact(artifact)
-    check(opened, source=artifact)
+    check(opened, source=artifact, progress=progress)
     if against is None:
         return None
     comparison = sim.compare(opened, against, progress=progress)

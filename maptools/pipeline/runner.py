@@ -78,7 +78,7 @@ def run_stages(
         )
     if isinstance(opened, Artifact):
         # Another tool may have written it, and the stages trust what they read.
-        check(artifact, figures=False, source=source)
+        check(artifact, figures=False, source=source, progress=progress)
     stages = _stages_to_run(mapping, settings.stop_after, calibration is not None)
     job = Compilation(artifact, opened, calibration, images, progress, max_tiles)
     if calibration is not None and mapping.HasField("quantization"):
@@ -92,7 +92,7 @@ def run_stages(
     mapping.required_features[:] = features_used(mapping)
     mapping.summary.CopyFrom(summarize(mapping))
     progress("verify", 0, 1)
-    check(artifact)
+    check(artifact, progress=progress)
     progress("verify", 1, 1)
     return artifact
 

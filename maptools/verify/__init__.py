@@ -6,6 +6,7 @@ from os import PathLike
 from maptools.core.artifact import Artifact, as_artifact
 from maptools.core.errors import VerificationError
 from maptools.support.files import StrPath
+from maptools.support.progress import Progress, silent
 from maptools.v1.verification_pb2 import Problem
 from maptools.verify.order import check_mapping
 
@@ -15,7 +16,9 @@ _MOST_PROBLEMS = 100
 _MOST_IN_AN_ERROR = 5
 
 
-def find_problems(artifact: Artifact | StrPath, *, figures: bool = True) -> list[Problem]:
+def find_problems(
+    artifact: Artifact | StrPath, *, figures: bool = True, progress: Progress = silent
+) -> list[Problem]:
     """Return what is wrong with an artifact, whole, partial or stripped; nothing if it is sound.
 
     The problems, at most 100, are those of the earliest check that fails. Without `figures`, the
@@ -25,12 +28,15 @@ def find_problems(artifact: Artifact | StrPath, *, figures: bool = True) -> list
     mapping = artifact.copy().mapping
     # Fields of a later minor version may be ignored, also when comparing copies of a message.
     mapping.DiscardUnknownFields()
-    return list(islice(check_mapping(mapping, artifact.params, figures), _MOST_PROBLEMS))
+    problems = check_mapping(mapping, artifact.params, figures, progress)
+    return list(islice(problems, _MOST_PROBLEMS))
 
 
-def check(artifact: Artifact, *, figures: bool = True, source: object = None) -> None:
+def check(
+    artifact: Artifact, *, figures: bool = True, source: object = None, progress: Progress = silent
+) -> None:
     """Raise a VerificationError if `find_problems` finds any. It names `source`, if a path."""
-    problems = find_problems(artifact, figures=figures)
+    problems = find_problems(artifact, figures=figures, progress=progress)
     if not problems:
         return
     lines = [f"{found.message} [{found.field}]" for found in problems[:_MOST_IN_AN_ERROR]]

@@ -1,5 +1,7 @@
 """The ADCs' steps suit the sums that the weights can give, and those that calibration saw."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from maptools.core.params import ModelParams
@@ -8,12 +10,13 @@ from maptools.v1.mapping_pb2 import Mapping
 from maptools.v1.quant_pb2 import AdcStepRanges
 from maptools.verify.array import shape_of
 from maptools.verify.problems import Problems, in_turn, problem
+from maptools.verify.rows import Rows
 from maptools.verify.tiles import columns_of, tile_label
 
 _MAX_SHIFT = 30
 
 
-def check_adc_steps(mapping: Mapping, params: ModelParams) -> Problems:
+def check_adc_steps(mapping: Mapping, rows: Sequence[Rows], params: ModelParams) -> Problems:
     """Check the steps of a sound deployment. Format 1.0 has no ranges for them."""
     tiles, ranges = mapping.deployment.tiles, mapping.adc_calibration.tiles
     if len(ranges) not in (0, len(tiles)):
@@ -25,8 +28,9 @@ def check_adc_steps(mapping: Mapping, params: ModelParams) -> Problems:
         message = f"the ADC steps were measured for {measured} bits, and the ADCs have {bits}"
         yield problem("wrong_adc_step", "adc_calibration.adc_bits", message)
         return
+    ratio = mapping.deployment.array.on_off_ratio
     for index, tile in enumerate(tiles):
-        leaks = mapping.deployment.array.on_off_ratio and tile.HasField("adc_step")
+        leaks = ratio and tile.HasField("adc_step")
         field = f"deployment.tiles[{index}].adc_step_shift"
         if tile.adc_step_shift > (_MAX_SHIFT if leaks else 0):
             message = f"{tile_label(tile)} cannot have an adc_step_shift of {tile.adc_step_shift}"
@@ -36,7 +40,7 @@ def check_adc_steps(mapping: Mapping, params: ModelParams) -> Problems:
                 _check_measured(tile, ranges[index], index) if ranges else (),
                 _check_array_reach(tile, mapping.deployment, index)
                 if mapping.deployment.HasField("array")
-                else _check_reach(tile, params, index),
+                else _check_reach(tile, rows[index], params, index),
             )
 
 
@@ -72,14 +76,13 @@ def _check_array_reach(tile: DeployedTile, deployment: Deployment, index: int) -
     return _too_large(tile, reach << tile.adc_step_shift, "sum", index)
 
 
-def _check_reach(tile: DeployedTile, params: ModelParams, index: int) -> Problems:
+def _check_reach(tile: DeployedTile, rows: Rows, params: ModelParams, index: int) -> Problems:
     """No data calls for a step above the largest sum that one bit plane can give."""
-    conv, runs = tile.config.op.conv, tile.config.xbar_icfg.runs
+    conv = tile.config.op.conv
     step, reach = max([tile.adc_step, *tile.adc_column_steps[:]]), 1
     weights = params[conv.weights][slice(*columns_of(tile))]
     if conv.groups == 1:
-        channels = [run.channels for run in runs]
-        weights = weights[:, min(one.first for one in channels) : max(one.end for one in channels)]
+        weights = weights[:, rows.first : rows.end]
     # Nearly always, one weight of the first column shows that the step is not too large.
     for column in weights:
         if step <= reach or step <= int(column.max()):

@@ -1,26 +1,32 @@
 """Each input gets just the pixels that its tile needs, from roots that compute them."""
 
+from collections.abc import Sequence
+
 from maptools.v1.ctg_pb2 import CTG, CTGTile, StreamSource
-from maptools.verify.clusters import footprints_of
 from maptools.verify.connections import CAST, carried_area, inputs_of
 from maptools.verify.operators import size_of
-from maptools.verify.pixels import Area, distance, pixel_label
+from maptools.verify.pixels import Area, Footprint, distance, pixel_label
 from maptools.verify.problems import Problems, first_flaw, problem
 from maptools.verify.sources import parts_of
 from maptools.verify.tiles import tile_label
 
 
-def check_assembly(ctg: CTG) -> Problems:
+def check_assembly(ctg: CTG, footprints: Sequence[Footprint]) -> Problems:
     """Check inputs whose sources are the right layers and bridges, so of the right size."""
-    for index, (tile, footprint) in enumerate(
-        zip(ctg.tiles, footprints_of(ctg.tiles), strict=True)
-    ):
-        conv = tile.config.op.conv
+    # Many tiles of a layer need the same pixels from the same sources.
+    sound: set[tuple[int, int, Area, bytes]] = set()
+    for index, (tile, footprint) in enumerate(zip(ctg.tiles, footprints, strict=True)):
+        layer = tile.id.layer
         for kind, path, stream in inputs_of(tile):
-            size = conv.input_size if kind == CAST else conv.output_size
             needed = footprint.read if kind == CAST else footprint.summed
-            field = f"ctg.tiles[{index}].{path}"
-            yield from _check_input(ctg, tile, stream, Area.whole(size_of(size)), needed, field)
+            if (key := (layer, kind, needed, stream.SerializeToString())) in sound:
+                continue
+            conv, field = tile.config.op.conv, f"ctg.tiles[{index}].{path}"
+            picture = Area.whole(size_of(conv.input_size if kind == CAST else conv.output_size))
+            if found := list(_check_input(ctg, tile, stream, picture, needed, field)):
+                yield from found
+            else:
+                sound.add(key)
 
 
 def _check_input(

@@ -1,7 +1,8 @@
 """Sound tiles, taken together: one cluster for each output value, and one cell for each weight."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from itertools import groupby, pairwise
+from typing import NamedTuple
 
 from maptools.v1.operator_pb2 import Convolution
 from maptools.verify.operators import region_picture
@@ -24,6 +25,7 @@ from maptools.verify.problems import (
     quoted,
     spanned,
 )
+from maptools.verify.rows import Rows
 from maptools.verify.tiles import (
     Tile,
     cluster_label,
@@ -35,6 +37,12 @@ from maptools.verify.tiles import (
 )
 
 
+class _Member(NamedTuple):
+    piece: int
+    block: int
+    rows: Rows
+
+
 def footprints_of(tiles: Sequence[Tile]) -> list[Footprint]:
     """Return for each tile the footprint of its cluster."""
     footprints = []
@@ -43,35 +51,28 @@ def footprints_of(tiles: Sequence[Tile]) -> list[Footprint]:
     return footprints
 
 
-def most_reads(tiles: Sequence[Tile]) -> int:
-    return max((footprint.crossbar_reads for footprint in footprints_of(tiles)), default=0)
-
-
-def check_clusters(tiles: Sequence[Tile], field: str) -> Problems:
+def check_clusters(tiles: Sequence[Tile], rows: Sequence[Rows], field: str) -> Problems:
     return in_turn(
         _check_members(tiles, field),
         _check_values(tiles, field),
-        (
-            found
-            for cluster in uncut_clusters(tiles)
-            for found in _check_cells(tiles, cluster, f"{field}[{cluster[0]}].config.xbar_icfg")
-        ),
+        _check_weights(tiles, rows, field),
     )
 
 
 def _check_members(tiles: Sequence[Tile], field: str) -> Problems:
     for first, *others in clusters_of(tiles):
         root = tiles[first]
+        columns, shared = columns_of(root), {"region": root.config.region, "pack": root.config.pack}
         for index in others:
-            tile, path = tiles[index], f"{field}[{index}].config"
-            if columns_of(tile) != columns_of(root):
+            config, path = (tile := tiles[index]).config, f"{field}[{index}].config"
+            if columns_of(tile) != columns:
                 message = (
                     f"{tile_label(tile)} computes output {spanned(*columns_of(tile))}, "
-                    f"and its cluster's root {spanned(*columns_of(root))}"
+                    f"and its cluster's root {spanned(*columns)}"
                 )
                 yield problem("wrong_channels", f"{path}.xbar_ocfg", message)
-            for name in ("region", "pack"):
-                if getattr(tile.config, name) != getattr(root.config, name):
+            for name, wanted in shared.items():
+                if getattr(config, name) != wanted:
                     message = f"{tile_label(tile)} has another {name} than its cluster's root"
                     yield problem("mismatch", f"{path}.{name}", message)
 
@@ -105,20 +106,40 @@ def _channels_read(conv: Convolution, columns: Span) -> Span:
     return columns[0] // outputs * inputs, ((columns[1] - 1) // outputs + 1) * inputs
 
 
-def _check_cells(tiles: Sequence[Tile], cluster: range, field: str) -> Problems:
-    root = tiles[cluster[0]]
-    conv = root.config.op.conv
-    first, end = _channels_read(conv, columns_of(root))
+def _check_weights(tiles: Sequence[Tile], rows: Sequence[Rows], field: str) -> Problems:
+    """Most clusters of a layer differ only in their columns, and one stands for those."""
+    sound: set[Hashable] = set()
+    for cluster in uncut_clusters(tiles):
+        root = tiles[cluster[0]]
+        read = _channels_read(root.config.op.conv, columns_of(root))
+        first, positions = root.id.cluster, window_positions(root.config)
+        members = [
+            _Member((own := tiles[at].id).cluster - first, own.block, rows[at]) for at in cluster
+        ]
+        if (key := (read, positions, *members)) in sound:
+            continue
+        path = f"{field}[{cluster[0]}].config.xbar_icfg"
+        if found := list(
+            _check_cells(tiles[cluster.start : cluster.stop], members, read, positions, path)
+        ):
+            yield from found
+        else:
+            sound.add(key)
+
+
+def _check_cells(
+    tiles: Sequence[Tile], members: Sequence[_Member], read: Span, positions: int, field: str
+) -> Problems:
+    """The tiles serve only to name what is wrong."""
+    root, (first, end) = tiles[0], read
     # With the window's positions laid end to end, the cluster's rows must fill one line.
     rows: list[Block] = []
     # By piece, since a cut may run through a block.
     pieces: dict[int, dict[int, Span]] = {}
-    for index in cluster:
-        tile = tiles[index]
-        blocks = pieces.setdefault(tile.id.cluster, {})
-        low, high = blocks.get(tile.id.block, (end, first))
-        for run in tile.config.xbar_icfg.runs:
-            start, stop = run.channels.first, run.channels.end
+    for tile, member in zip(tiles, members, strict=True):
+        blocks = pieces.setdefault(member.piece, {})
+        low, high = blocks.get(member.block, (end, first))
+        for position, start, stop, _, _ in member.rows.runs():
             if start < first or stop > end:
                 message = (
                     f"{tile_label(tile)} has rows for input {spanned(start, stop)}, "
@@ -126,15 +147,14 @@ def _check_cells(tiles: Sequence[Tile], cluster: range, field: str) -> Problems:
                 )
                 yield problem("weight_cell", field, message)
                 return
-            base = run.position * (end - first) - first
+            base = position * (end - first) - first
             rows.append(((base + start, base + stop),))
-            low, high = min(low, start), max(high, stop)
-        blocks[tile.id.block] = low, high
+        blocks[member.block] = min(low, member.rows.first), max(high, member.rows.end)
     where = f"{cluster_label(root)} (root {tile_label(root)})"
-    if flaw := first_flaw(rows, ((0, window_positions(root.config) * (end - first)),)):
+    if flaw := first_flaw(rows, ((0, positions * (end - first)),)):
         position, channel = divmod(flaw.point[0], end - first)
         message = (
-            f"in {where}, the weights of {quoted(conv.weights)} for input channel "
+            f"in {where}, the weights of {quoted(root.config.op.conv.weights)} for input channel "
             f"{first + channel} at window position {position} "
             f"have {'two cells each' if flaw.is_surplus else 'no cell'}"
         )

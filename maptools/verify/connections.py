@@ -116,6 +116,7 @@ def _check_pixels(ctg: CTG) -> Problems:
 
 
 def _check_inputs(ctg: CTG) -> Problems:
+    kinds = [connection.kind for connection in ctg.connections]
     for index, tile in enumerate(ctg.tiles):
         seen = set()
         for kind, path, stream in inputs_of(tile):
@@ -127,7 +128,7 @@ def _check_inputs(ctg: CTG) -> Problems:
                     )
                 elif part.HasField("connection"):
                     number, source = part.connection, f"connection {part.connection}"
-                    sound = number < len(ctg.connections) and ctg.connections[number].kind == kind
+                    sound = number < len(kinds) and kinds[number] == kind
                 else:
                     source, sound = "nothing", False
                 if not sound or (kind, source) in seen:
@@ -141,7 +142,7 @@ def _check_inputs(ctg: CTG) -> Problems:
 def _check_parts(ctg: CTG) -> Problems:
     for index, tile in enumerate(ctg.tiles):
         for _, path, stream in inputs_of(tile):
-            if fault := _mixture(stream.assembled.parts, ctg):
+            if stream.HasField("assembled") and (fault := _mixture(stream.assembled.parts, ctg)):
                 message = f"{path} of {tile_label(tile)} is assembled from {fault}"
                 yield problem("wrong_stream", f"ctg.tiles[{index}].{path}.assembled", message)
 

@@ -115,7 +115,8 @@ def check_area(analysis: Analysis, works: Sequence[Workload], chips: int) -> Pro
         return max(bits_of(buffers), 8 * costs.tile_memory_bytes) * costs.buffer_mm2_per_bit
 
     def room_for(sizes: list[TileBuffers]) -> TileBuffers:
-        sizes = [max(sizes, key=bits_of)] if costs.tile_memory_bytes else sizes
+        if costs.tile_memory_bytes or len(sizes) == 1:
+            return max(sizes, key=bits_of)
         return TileBuffers(**{kind: max(getattr(s, kind) for s in sizes) for kind in BUFFER_KINDS})
 
     sites, layers = defaultdict(list), defaultdict[int, float](float)
@@ -131,7 +132,8 @@ def check_area(analysis: Analysis, works: Sequence[Workload], chips: int) -> Pro
     yield from true_figures(analysis.areas_mm2, "analysis.areas_mm2", **totals)
     for index, area in enumerate(layers.values()):
         yield from true_figures(analysis.layers[index], f"analysis.layers[{index}]", area_mm2=area)
-    largest = room_for([buffers for sizes in sites.values() for buffers in sizes])
+    room = room_for([buffers for sizes in sites.values() for buffers in sizes])
+    largest = TileBuffers(**{kind: getattr(room, kind) for kind in BUFFER_KINDS})
     largest.MergeFrom(chip.buffers)
     tiles = chips * work.deployment.mesh.width * work.deployment.mesh.height
     yield from true_figures(analysis, "analysis", mesh_area_mm2=tiles * (bare + area_of(largest)))

@@ -1,5 +1,8 @@
 """The Deployment's own settings, and its agreement with the stages that it was made from."""
 
+from collections.abc import Sequence
+from functools import cache
+
 from maptools.core.chip import check_chip
 from maptools.core.errors import ChipError
 from maptools.v1.array_pb2 import PhysicalArray
@@ -16,7 +19,7 @@ from maptools.v1.mapping_pb2 import Mapping
 from maptools.verify.array import shape_of
 from maptools.verify.connections import MERGE, carried_area, connection_label, inputs_of
 from maptools.verify.integers import precision_of
-from maptools.verify.mesh import link_of, place_of, places_of
+from maptools.verify.mesh import Link, Place, place_of
 from maptools.verify.pixels import Area, output_picture
 from maptools.verify.problems import Problems, in_turn, presence, problem, same, same_lists
 from maptools.verify.tables import Sender, Tables, tile_inputs
@@ -51,9 +54,12 @@ def check_hardware(mapping: Mapping) -> Problems:
     slices = shape_of(deployment).slices
     for index, tile in enumerate(deployment.tiles):
         field = f"deployment.tiles[{index}]"
-        yield from presence(tile, "position", True, field, tile_label(tile))
+        label = tile_label(tile)
+        yield from presence(tile, "position", True, field, label)
+        if not (tile.HasField("adc_step") or tile.adc_slice_steps or tile.adc_column_steps):
+            continue
         if tile.HasField("adc_step") and not (quantized and tile.adc_step):
-            message = f"{tile_label(tile)} has an ADC step of 0, or one without integers"
+            message = f"{label} has an ADC step of 0, or one without integers"
             yield problem("out_of_range", f"{field}.adc_step", message)
         yield from _check_slice_steps(tile, slices, f"{field}.adc_slice_steps")
         field += ".adc_column_steps"
@@ -99,8 +105,8 @@ def _check_column_steps(
         yield problem("out_of_range", field, f"a column of {tile_label(tile)} has an ADC step of 0")
 
 
-def check_copies(mapping: Mapping) -> Problems:
-    return in_turn(_check_settings(mapping), _check_tiles(mapping))
+def check_copies(mapping: Mapping, places: Sequence[Place]) -> Problems:
+    return in_turn(_check_settings(mapping), _check_tiles(mapping, places))
 
 
 def _check_settings(mapping: Mapping) -> Problems:
@@ -128,8 +134,7 @@ def _check_settings(mapping: Mapping) -> Problems:
         yield problem("mismatch", "deployment.tiles", f"the deployment has {counts}")
 
 
-def _check_tiles(mapping: Mapping) -> Problems:
-    places = places_of(mapping.ctg, mapping.layout)
+def _check_tiles(mapping: Mapping, places: Sequence[Place]) -> Problems:
     channels = {route.connection: route.virtual_channel for route in mapping.routing.routes}
     calibrated = mapping.HasField("adc_calibration")
 
@@ -146,12 +151,17 @@ def _check_tiles(mapping: Mapping) -> Problems:
             return TileInput(bridge=stream.bridge)
         return TileInput(virtual_channel=channels[stream.connection])
 
-    for index, tile in enumerate(mapping.deployment.tiles):
-        field, label, logical = (
-            f"deployment.tiles[{index}]",
-            tile_label(tile),
-            mapping.ctg.tiles[index],
-        )
+    @cache
+    def agree(planned: bytes, own: bytes) -> bool:
+        """Many tiles read the same streams."""
+        stream = TileInput.FromString(own)
+        # Marks are checked with the tables, which a stripped artifact has too.
+        stream.is_unsigned = False
+        return stream == deployed(StreamSource.FromString(planned))
+
+    pairs = zip(mapping.deployment.tiles, mapping.ctg.tiles, strict=True)
+    for index, (tile, logical) in enumerate(pairs):
+        field, label = f"deployment.tiles[{index}]", tile_label(tile)
         if tile.id != logical.id:
             message = f"{label} is listed where the CTG has {tile_label(logical)}"
             yield problem("mismatch", f"{field}.id", message)
@@ -168,10 +178,12 @@ def _check_tiles(mapping: Mapping) -> Problems:
                 yield problem("mismatch", f"{field}.{name}", message)
         what = f"the config (steps, weights and channel ranges) of {label}"
         yield from same(tile.config, logical.config, f"{field}.config", what, "the CTG's")
-        taps = f"{field}.bridge_taps"
-        yield from same_lists(tile.bridge_taps, logical.bridge_taps, taps, f"{label} in the CTG")
-        inputs = [(path, deployed(stream)) for _, path, stream in inputs_of(logical)]
-        if [(path, _unmarked(stream)) for path, stream in tile_inputs(tile)] != inputs:
+        if tile.bridge_taps or logical.bridge_taps:
+            taps, source = f"{field}.bridge_taps", f"{label} in the CTG"
+            yield from same_lists(tile.bridge_taps, logical.bridge_taps, taps, source)
+        wanted = {path: stream.SerializeToString() for _, path, stream in inputs_of(logical)}
+        given = {path: stream.SerializeToString() for path, stream in tile_inputs(tile)}
+        if given.keys() != wanted.keys() or not all(map(agree, wanted.values(), given.values())):
             message = f"{label} does not read the virtual channels, bridges and pixels it should"
             yield problem("mismatch", f"{field}.cast_inputs", message)
         stage = f"{'after' if calibrated else 'before'} ADC calibration, {label}"
@@ -183,19 +195,13 @@ def _stated(tile: Tile, name: str) -> int | None:
     return getattr(tile, name) if is_present else None
 
 
-def _unmarked(stream: TileInput) -> TileInput:
-    """Marks are checked with the tables, which a stripped artifact has too."""
-    plain = TileInput()
-    plain.CopyFrom(stream)
-    plain.is_unsigned = False
-    return plain
-
-
-def check_tables_follow_routes(mapping: Mapping, tables: Tables) -> Problems:
-    """Check sound tables against a sound routing."""
+def check_tables_follow_routes(
+    mapping: Mapping, planned: Sequence[list[Link]], tables: Tables
+) -> Problems:
+    """Check sound tables against a sound routing, whose routes have the links `planned`."""
     deployment: Deployment = mapping.deployment
     unplanned = dict(tables.packet_links)
-    for route in mapping.routing.routes:
+    for route, routed in zip(mapping.routing.routes, planned, strict=True):
         connection = mapping.ctg.connections[route.connection]
         if connection.kind == MERGE:
             links, missed = tables.merge_links[connection.targets[0]], []
@@ -214,7 +220,7 @@ def check_tables_follow_routes(mapping: Mapping, tables: Tables) -> Problems:
         for place in missed[:1]:
             message = f"the router at {place} delivers another stream to its port than {label}"
             yield problem("wrong_table", "deployment.routers", message)
-        if odd := set(links).symmetric_difference(map(link_of, route.edges)):
+        if odd := set(links).symmetric_difference(routed):
             source, target = min(odd)
             message = (
                 f"the router tables and the route of {label} disagree on the port "

@@ -1,17 +1,16 @@
 """The stored Summary and required features are true."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from maptools.core.tensors import static_shape
 from maptools.v1.graph_pb2 import Bridge, DeviceGraph
 from maptools.v1.mapping_pb2 import Mapping
 from maptools.v1.operator_pb2 import Convolution
-from maptools.verify.clusters import footprints_of, most_reads
 from maptools.verify.connections import MERGE
 from maptools.verify.device import is_inbound, layer_images, width_of
-from maptools.verify.mesh import Link, link_of
+from maptools.verify.mesh import Link
 from maptools.verify.onnx_graphs import tensors_by_name
 from maptools.verify.operator_work import multiply_adds
 from maptools.verify.operators import size_of
@@ -20,6 +19,7 @@ from maptools.verify.programs import turns_of
 from maptools.verify.ranges import carried, emitted, exceeds_signed
 from maptools.verify.schedule import device_segments
 from maptools.verify.signal import SIGNAL_FIGURES, check_signal_figures
+from maptools.verify.survey import Survey
 from maptools.verify.tiles import final_roots
 
 Figures = Iterator[tuple[str, float | None]]
@@ -69,13 +69,14 @@ def _has_unsigned_stream(mapping: Mapping) -> bool:
     return bits > 0 and any(exceeds_signed(span, bits) for span in spans)
 
 
-def check_summary(mapping: Mapping) -> Problems:
+def check_summary(mapping: Mapping, survey: Survey) -> Problems:
     """A stage that has not run gives no figures, which means 0. None is a figure not known."""
     derived = dict(_dispatch_figures(mapping)) if mapping.HasField("device_graph") else {}
+    work = _work_on_tiles(mapping, survey)
     if mapping.HasField("ctg"):
-        derived.update(_tile_figures(mapping))
+        derived.update(_tile_figures(mapping, survey, work))
     derived.update(mesh_width=mapping.layout.mesh.width, mesh_height=mapping.layout.mesh.height)
-    derived.update(_traffic_figures(mapping))
+    derived.update(_traffic_figures(mapping, survey))
     for name in _ANALYSIS_FIGURES:
         is_gone = not mapping.HasField("origin_graph") and not mapping.HasField("analysis")
         derived[name] = None if is_gone else getattr(mapping.analysis, name)
@@ -88,7 +89,7 @@ def check_summary(mapping: Mapping) -> Problems:
         system.writing_joules,
     )
     derived["system_energy_joules_per_frame"] = None if is_gone else sum(joules)
-    derived.update(_throughput_figures(mapping, derived))
+    derived.update(_throughput_figures(mapping, work, derived))
     present = dict(mapping.summary.ListFields())
     yield from check_signal_figures(mapping)
     for part in mapping.summary.DESCRIPTOR.fields:
@@ -167,12 +168,11 @@ def _weights_of(conv: Convolution) -> int:
     return conv.output_channels * (conv.input_channels // conv.groups) * positions
 
 
-def _work_on_tiles(mapping: Mapping) -> list[float]:
+def _work_on_tiles(mapping: Mapping, survey: Survey) -> list[float]:
     """Return each layer's multiply-adds of the model for an image, as far as copies compute it."""
     tiles, computed = mapping.ctg.tiles, Counter[int]()
-    footprints = footprints_of(tiles)
     for root in final_roots(tiles):
-        summed = math.prod(footprints[root].summed.size)
+        summed = math.prod(survey.footprints[root].summed.size)
         computed[tiles[root].id.layer] += summed * tiles[root].config.xbar_num_ochan
     work = [0.0] * len(mapping.device_graph.operators)
     for op in mapping.device_graph.operators:
@@ -184,41 +184,50 @@ def _work_on_tiles(mapping: Mapping) -> list[float]:
     return work
 
 
-def _throughput_figures(mapping: Mapping, derived: dict[str, float | None]) -> Figures:
-    layers = zip(_work_on_tiles(mapping), layer_images(mapping.device_graph), strict=True)
-    operations = sum(2e-12 * work * images for work, images in layers)
+def _throughput_figures(
+    mapping: Mapping, work: list[float], derived: dict[str, float | None]
+) -> Figures:
+    layers = zip(work, layer_images(mapping.device_graph), strict=True)
+    operations = sum(2e-12 * own * images for own, images in layers)
     rate, joules = derived["frames_per_second"], derived["energy_joules_per_frame"]
     yield "tops", rate and operations * rate
     yield "tops_per_watt", joules and operations / joules
 
 
-def _tile_figures(mapping: Mapping) -> Figures:
+def _tile_figures(mapping: Mapping, survey: Survey, work: list[float]) -> Figures:
     tiles, crossbar = len(mapping.ctg.tiles), mapping.chip.crossbar
-    cells, reads = tiles * crossbar.rows * crossbar.cols, most_reads(mapping.ctg.tiles)
+    cells = tiles * crossbar.rows * crossbar.cols
+    reads = max((footprint.crossbar_reads for footprint in survey.footprints), default=0)
     convs = [op.config.conv for op in mapping.device_graph.operators if not op.config.conv.identity]
     packets = [connection for connection in mapping.ctg.connections if connection.kind != MERGE]
     yield "tiles", tiles
     yield from turns_of(mapping.ctg.programs)._asdict().items()
     yield "utilization", sum(map(_weights_of, convs)) / cells if tiles else 0
     yield "reads_per_frame", reads
-    yield "mac_utilization", sum(_work_on_tiles(mapping)) / (cells * reads) if tiles else 0
+    yield "mac_utilization", sum(work) / (cells * reads) if tiles else 0
     yield "hop_load_bound", sum(connection.load * len(connection.targets) for connection in packets)
     yield "peak_load_bound", max((connection.load for connection in packets), default=0)
 
 
-def _traffic_figures(mapping: Mapping) -> Figures:
-    loads: Counter[tuple[int, Link]] = Counter()
-    users: Counter[tuple[int, Link]] = Counter()
+def _traffic_figures(mapping: Mapping, survey: Survey) -> Figures:
+    # By program.
+    loads: dict[int, dict[Link, int]] = defaultdict(lambda: defaultdict(int))
+    users: dict[int, Counter[Link]] = defaultdict(Counter)
     channels = 0
-    for route in mapping.routing.routes:
+    for route, links in zip(survey.routing.routes, survey.links, strict=True):
         connection = mapping.ctg.connections[route.connection]
         if connection.kind != MERGE:
             program = mapping.ctg.tiles[connection.sources[0]].program
-            links = [(program, link_of(edge)) for edge in route.edges]
-            loads.update(dict.fromkeys(links, connection.load))
-            users.update(links)
+            own, load = loads[program], connection.load
+            for link in links:
+                own[link] += load
+            users[program].update(links)
             channels = max(channels, route.virtual_channel + 1)
-    yield "hop_load", loads.total()
-    yield "peak_load", max(loads.values(), default=0)
-    yield "max_conflicts", max(users.values(), default=0)
+    carried_loads = [load for own in loads.values() for load in own.values()]
+    yield "hop_load", sum(carried_loads)
+    yield "peak_load", max(carried_loads, default=0)
+    yield (
+        "max_conflicts",
+        max((count for own in users.values() for count in own.values()), default=0),
+    )
     yield "virtual_channels", channels

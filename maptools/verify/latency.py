@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from functools import cache, reduce
-from itertools import accumulate, starmap
+from itertools import accumulate
 
 import numpy as np
 
@@ -126,20 +126,23 @@ def _earliest_ends(work: Workload, nodes: Sequence[Node]) -> Iterator[tuple[Node
         return _served(times, work.packet_seconds(work.casts[connection][0]))
 
     def ready(feeds: Sequence[Feed]) -> Array:
-        # A cluster's inputs with the same pixels have the same demand, so the latest one counts.
-        latest: dict[Area, tuple[Array, Demand]] = {}
+        # Of the tiles that read one stream, the furthest gets it last.
+        streams: dict[tuple[int, Area, int | None], int] = {}
+        demands: dict[Area, Demand] = {}
         for source, area, connection, queue, _ in feeds:
-            times = departures(source, area, connection)
+            cycles, demands[area] = 0, queue.demand
             if connection is not None:
-                (x, y), (to_x, to_y) = (
-                    work.tiles[at].place for at in (nodes[source].tiles[0], queue.tile)
-                )
-                times = times + (abs(x - to_x) + abs(y - to_y) + 1) * cycle
-            latest[area] = (
-                np.maximum(times, latest[area][0]) if area in latest else times,
-                queue.demand,
-            )
-        return reduce(np.maximum, starmap(_awaited, latest.values()))
+                x, y = work.tiles[nodes[source].tiles[0]].place
+                to_x, to_y = work.tiles[queue.tile].place
+                cycles = abs(x - to_x) + abs(y - to_y) + 1
+            key = source, area, connection
+            streams[key] = max(cycles, streams.get(key, 0))
+        # A cluster's inputs with the same pixels have the same demand, so the latest one counts.
+        latest: dict[Area, Array] = {}
+        for (source, area, connection), cycles in streams.items():
+            times = departures(source, area, connection) + cycles * cycle
+            latest[area] = np.maximum(times, latest[area]) if area in latest else times
+        return reduce(np.maximum, (_awaited(latest[area], demands[area]) for area in latest))
 
     for node in nodes:
         if not node.merge:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from operator import attrgetter
 
 from maptools.core import limits
 from maptools.core.geometry import PORT_STEP, LogicalTile
@@ -16,6 +17,8 @@ from maptools.verify.tiles import cluster_label, clusters_of, tile_label
 Place = tuple[int, int]
 Link = tuple[Place, Place]
 
+_id_of = attrgetter("layer", "cluster", "block", "index")
+
 
 def place_of(position: PhysicalTile) -> Place:
     return position.x, position.y
@@ -26,10 +29,19 @@ def link_of(edge: MeshEdge) -> Link:
     return (source.x, source.y), (target.x, target.y)
 
 
+def links_of(routing: Routing) -> list[list[Link]]:
+    """Return those of each route. A link is one object, however many routes use it."""
+    known: dict[Link, Link] = {}
+    return [
+        [known.setdefault(link, link) for link in map(link_of, route.edges)]
+        for route in routing.routes
+    ]
+
+
 def places_of(ctg: CTG, layout: Layout) -> list[Place]:
     """Return where each of the CTG's tiles sits in a sound layout."""
-    places = {LogicalTile.from_message(p.logical): place_of(p.physical) for p in layout.placements}
-    return [places[LogicalTile.from_message(tile.id)] for tile in ctg.tiles]
+    places = {_id_of(p.logical): place_of(p.physical) for p in layout.placements}
+    return [places[_id_of(tile.id)] for tile in ctg.tiles]
 
 
 class Grid:
@@ -49,10 +61,11 @@ class Grid:
         return 0 <= place[0] < self.width and 0 <= place[1] < self.height
 
     def link_fault(self, link: Link) -> str | None:
-        source, target = link
-        if source not in self or target not in self:
+        (x, y), (to_x, to_y) = link
+        width, height = self.width, self.height
+        if not (0 <= x < width and 0 <= to_x < width and 0 <= y < height and 0 <= to_y < height):
             return f"leaves {self}"
-        if abs(source[0] - target[0]) + abs(source[1] - target[1]) != 1:
+        if abs(x - to_x) + abs(y - to_y) != 1:
             return "does not join neighbours"
         return "is a dead link" if link in self.dead_links else None
 
@@ -84,29 +97,33 @@ def check_mesh(mesh: Mesh, chip: Chip, field: str) -> Problems:
 
 def check_layout(ctg: CTG, layout: Layout, chip: Chip) -> Problems:
     grid = Grid(layout.mesh, chip)
-    programs = {LogicalTile.from_message(tile.id): tile.program for tile in ctg.tiles}
+    programs = {_id_of(tile.id): tile.program for tile in ctg.tiles}
+    placed = [LogicalTile(*_id_of(placement.logical)) for placement in layout.placements]
     return in_turn(
         check_mesh(layout.mesh, chip, "layout.mesh"),
-        _check_each_placed_once(ctg, layout),
+        _check_each_placed_once(programs, placed, layout),
         grid.check_places(
             (
-                programs[tile := LogicalTile.from_message(placement.logical)],
+                programs[tile],
                 place_of(placement.physical),
                 f"tile {tile}",
                 f"layout.placements[{index}].physical",
             )
-            for index, placement in enumerate(layout.placements)
+            for index, (tile, placement) in enumerate(zip(placed, layout.placements, strict=True))
         ),
         _check_clusters(ctg, layout, grid),
     )
 
 
-def _check_each_placed_once(ctg: CTG, layout: Layout) -> Problems:
-    placed = {LogicalTile.from_message(tile.id): False for tile in ctg.tiles}
-    for index, placement in enumerate(layout.placements):
-        tile, field = LogicalTile.from_message(placement.logical), f"layout.placements[{index}]"
+def _check_each_placed_once(
+    ids: Iterable[tuple[int, int, int, int]], tiles: Sequence[LogicalTile], layout: Layout
+) -> Problems:
+    placed = dict.fromkeys(ids, False)
+    for index, (tile, placement) in enumerate(zip(tiles, layout.placements, strict=True)):
+        field = f"layout.placements[{index}]"
         for name in ("logical", "physical"):
-            yield from presence(placement, name, True, field, f"the placement of tile {tile}")
+            if not placement.HasField(name):
+                yield from presence(placement, name, True, field, f"the placement of tile {tile}")
         if tile not in placed:
             message = f"the layout places tile {tile}, which the CTG lacks"
             yield problem("unexpected", f"{field}.logical", message)
@@ -114,9 +131,10 @@ def _check_each_placed_once(ctg: CTG, layout: Layout) -> Problems:
         if placed[tile]:
             yield problem("duplicate", f"{field}.logical", f"the layout places tile {tile} twice")
         placed[tile] = True
-    for tile, is_placed in placed.items():
+    for own, is_placed in placed.items():
         if not is_placed:
-            yield problem("missing", "layout.placements", f"the layout does not place tile {tile}")
+            message = f"the layout does not place tile {LogicalTile(*own)}"
+            yield problem("missing", "layout.placements", message)
 
 
 def _reachable(start: Place, onward: Mapping[Place, Sequence[Place]]) -> set[Place]:
@@ -151,16 +169,18 @@ def _check_clusters(ctg: CTG, layout: Layout, grid: Grid) -> Problems:
             yield problem("split_cluster", "layout.placements", message)
 
 
-def check_routing(ctg: CTG, layout: Layout, routing: Routing, chip: Chip) -> Problems:
-    grid, places = Grid(layout.mesh, chip), places_of(ctg, layout)
+def check_routing(
+    ctg: CTG, routing: Routing, places: Sequence[Place], links: Sequence[list[Link]], grid: Grid
+) -> Problems:
+    """`places` are those of the tiles, and `links` those of the routes."""
     return in_turn(
         _check_each_routed_once(ctg, routing),
         (
             found
-            for index, route in enumerate(routing.routes)
-            for found in _check_route(route, ctg, places, grid, f"routing.routes[{index}]")
+            for at, route in enumerate(routing.routes)
+            for found in _check_route(route, links[at], ctg, places, grid, f"routing.routes[{at}]")
         ),
-        _check_sharing(ctg, routing, places),
+        _check_sharing(ctg, routing, places, links),
     )
 
 
@@ -177,12 +197,13 @@ def _check_each_routed_once(ctg: CTG, routing: Routing) -> Problems:
         yield problem("missing", "routing.routes", message)
 
 
-def _check_route(route: Route, ctg: CTG, places: list[Place], grid: Grid, field: str) -> Problems:
+def _check_route(
+    route: Route, links: list[Link], ctg: CTG, places: Sequence[Place], grid: Grid, field: str
+) -> Problems:
     connection = ctg.connections[route.connection]
     label = f"the route of {connection_label(connection)}"
     if connection.kind != MERGE:
         yield from grid.check_channel(route.virtual_channel, f"{field}.virtual_channel", label)
-    links = [link_of(edge) for edge in route.edges]
     for index, link in enumerate(links):
         if fault := grid.link_fault(link):
             message = f"{label} has the edge {link[0]}-{link[1]}, which {fault}"
@@ -193,7 +214,7 @@ def _check_route(route: Route, ctg: CTG, places: list[Place], grid: Grid, field:
 
 
 def _tree_fault(
-    connection: Connection, links: list[Link], ctg: CTG, places: list[Place]
+    connection: Connection, links: list[Link], ctg: CTG, places: Sequence[Place]
 ) -> str | None:
     (hub, *_), tiles = connection.sources, connection.targets
     if connection.kind == MERGE:
@@ -225,23 +246,32 @@ def _tree_fault(
     return None
 
 
-def _check_sharing(ctg: CTG, routing: Routing, places: list[Place]) -> Problems:
-    users: dict[tuple[int, int, str, Place | Link], Connection] = {}
+def _check_sharing(
+    ctg: CTG, routing: Routing, places: Sequence[Place], links: Sequence[list[Link]]
+) -> Problems:
+    # By program, channel and kind of part: the connection that uses each.
+    users: dict[tuple[int, int, str], dict[Place | Link, int]] = defaultdict(dict)
     for index, route in enumerate(routing.routes):
-        connection, channel = ctg.connections[route.connection], route.virtual_channel
+        connection = ctg.connections[number := route.connection]
         if connection.kind == MERGE:
             continue
-        parts: list[tuple[str, Place | Link]] = [("link", link_of(edge)) for edge in route.edges]
-        parts += [("local input port of the router at", places[at]) for at in connection.sources]
-        parts += [("local output port of the router at", places[at]) for at in connection.targets]
-        program = ctg.tiles[connection.sources[0]].program
-        for what, where in parts:
-            other = users.setdefault((program, channel, what, where), connection)
-            if other.id != connection.id:
-                message = (
-                    f"{connection_label(other)} and {connection_label(connection)} share "
-                    f"virtual channel {channel} on the {what} {where}"
-                )
-                field = f"routing.routes[{index}].virtual_channel"
-                yield problem("shared_channel", field, message)
-                break
+        channel, program = route.virtual_channel, ctg.tiles[connection.sources[0]].program
+        parts: dict[str, Sequence[Place | Link]] = {
+            "link": links[index],
+            "local input port of the router at": [places[at] for at in connection.sources],
+            "local output port of the router at": [places[at] for at in connection.targets],
+        }
+        shared = (
+            (what, where, other)
+            for what, own in parts.items()
+            for taken in [users[program, channel, what]]
+            for where in own
+            if (other := taken.setdefault(where, number)) != number
+        )
+        if clash := next(shared, None):
+            what, where, other = clash
+            message = (
+                f"{connection_label(ctg.connections[other])} and {connection_label(connection)} "
+                f"share virtual channel {channel} on the {what} {where}"
+            )
+            yield problem("shared_channel", f"routing.routes[{index}].virtual_channel", message)

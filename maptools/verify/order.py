@@ -6,11 +6,11 @@ from itertools import chain
 
 from maptools.core import limits
 from maptools.core.params import ModelParams
+from maptools.support.progress import Progress
 from maptools.v1.analysis_pb2 import Analysis
 from maptools.v1.ctg_pb2 import CTG
 from maptools.v1.deployment_pb2 import Deployment
 from maptools.v1.mapping_pb2 import Mapping
-from maptools.v1.noc_pb2 import Routing
 from maptools.v1.operator_pb2 import OperatorConfig
 from maptools.verify import rebuild
 from maptools.verify.adc_steps import check_adc_steps
@@ -48,6 +48,7 @@ from maptools.verify.programs import (
     in_program,
 )
 from maptools.verify.rates import busy_times, check_rates
+from maptools.verify.rows import rows_of
 from maptools.verify.schedule import check_schedule
 from maptools.verify.segments import (
     check_borders,
@@ -58,72 +59,108 @@ from maptools.verify.segments import (
 )
 from maptools.verify.signal import check_signal
 from maptools.verify.streams import check_stream_bounds, check_streams
+from maptools.verify.survey import Survey
 from maptools.verify.system import check_system
 from maptools.verify.tables import Tables
 from maptools.verify.tiles import check_ids, check_tiles, final_roots, tile_label
 from maptools.verify.workload import Workload, workloads
 
+Checks = Iterator[Problems]
 
-def check_mapping(mapping: Mapping, params: ModelParams, figures: bool) -> Problems:
+
+def check_mapping(
+    mapping: Mapping, params: ModelParams, figures: bool, progress: Progress
+) -> Problems:
     """Check a mapping that is the caller's to change."""
     if not is_stripped(mapping):
-        yield from first_failing(_staged_checks(mapping, params, figures))
+        yield from first_failing(_reporting(_staged_parts(mapping, params, figures), progress))
         return
-    for found in first_failing(_stripped_checks(mapping, params, figures)):
+    parts = [_stripped_tile_checks(mapping, params), _rebuilt_checks(mapping, params, figures)]
+    for found in first_failing(_reporting(parts, progress)):
         found.field = _stored_field(found.field)
         yield found
 
 
-def _staged_checks(mapping: Mapping, params: ModelParams, figures: bool) -> Iterator[Problems]:
-    quantized = mapping.HasField("quantization")
+def _reporting(parts: Sequence[Checks], progress: Progress) -> Checks:
+    """Progress counts parts, and is called before each check so that any can be cancelled."""
+    for done, part in enumerate(parts):
+        for check in part:
+            progress("check", done, len(parts))
+            yield check
+    progress("check", len(parts), len(parts))
+
+
+def _staged_parts(mapping: Mapping, params: ModelParams, figures: bool) -> list[Checks]:
+    survey = Survey(mapping.ctg, mapping.layout, mapping.routing)
+    parts = [_model_checks(mapping, params)]
+    if mapping.HasField("ctg"):
+        parts.append(_ctg_checks(mapping, survey, params))
+    if mapping.HasField("layout"):
+        parts.append(_mesh_checks(mapping, survey))
+    if mapping.HasField("deployment"):
+        parts += _deployment_checks(mapping, survey, params), _estimate_checks(mapping, survey)
+    return [*parts, _last_checks(mapping, survey, figures)]
+
+
+def _layers_of(mapping: Mapping) -> list[OperatorConfig]:
+    return [op.config for op in mapping.device_graph.operators]
+
+
+def _model_checks(mapping: Mapping, params: ModelParams) -> Checks:
     yield check_header(mapping, params)
-    yield check_origin(mapping.origin_graph, params, quantized)
+    yield check_origin(mapping.origin_graph, params, mapping.HasField("quantization"))
     if mapping.HasField("device_graph"):
         yield from _graph_checks(mapping, params)
-    ctg, device, chip = mapping.ctg, mapping.device_graph, mapping.chip
-    layers = [op.config for op in device.operators]
-    yield check_plans(mapping.replication, layers, chip)
-    options = mapping.provenance.options
-    yield check_partition(mapping, layers, params, options)
-    if mapping.HasField("ctg"):
-        yield from _ctg_checks(mapping, layers, params)
-    if mapping.HasField("layout"):
-        yield check_layout(ctg, mapping.layout, chip)
+    layers = _layers_of(mapping)
+    yield check_plans(mapping.replication, layers, mapping.chip)
+    yield check_partition(mapping, layers, params, mapping.provenance.options)
+
+
+def _mesh_checks(mapping: Mapping, survey: Survey) -> Checks:
+    yield check_layout(mapping.ctg, mapping.layout, mapping.chip)
     if mapping.HasField("routing"):
-        yield check_routing(ctg, mapping.layout, mapping.routing, chip)
-    if mapping.HasField("deployment"):
-        yield chain(check_copies(mapping), check_hardware(mapping))
-        yield check_batch(mapping.deployment, options)
-        tables = Tables(mapping.deployment, Grid(mapping.layout.mesh, chip))
-        yield tables.check()
-        yield check_tables_follow_routes(mapping, tables)
-        yield check_adc_steps(mapping, params)
-        yield from _estimate_checks(mapping, ctg, mapping.routing, tables.grid)
+        yield _check_routing(survey, Grid(mapping.layout.mesh, mapping.chip))
+
+
+def _check_routing(survey: Survey, grid: Grid) -> Problems:
+    return check_routing(survey.ctg, survey.routing, survey.places, survey.links, grid)
+
+
+def _deployment_checks(mapping: Mapping, survey: Survey, params: ModelParams) -> Checks:
+    yield chain(check_copies(mapping, survey.places), check_hardware(mapping))
+    yield check_batch(mapping.deployment, mapping.provenance.options)
+    tables = Tables(mapping.deployment, Grid(mapping.layout.mesh, mapping.chip))
+    yield tables.check()
+    yield check_tables_follow_routes(mapping, survey.links, tables)
+    yield check_adc_steps(mapping, survey.rows, params)
+
+
+def _last_checks(mapping: Mapping, survey: Survey, figures: bool) -> Checks:
     yield check_signal(mapping)
     if figures:
-        yield chain(check_features(mapping, quantized), check_summary(mapping))
+        quantized = mapping.HasField("quantization")
+        yield chain(check_features(mapping, quantized), check_summary(mapping, survey))
 
 
-def _ctg_checks(
-    mapping: Mapping, layers: Sequence[OperatorConfig], params: ModelParams
-) -> Iterator[Problems]:
+def _ctg_checks(mapping: Mapping, survey: Survey, params: ModelParams) -> Checks:
     ctg, device, field = mapping.ctg, mapping.device_graph, "ctg.tiles"
-    origin, host = mapping.origin_graph, mapping.host_graph
+    origin, host, layers = mapping.origin_graph, mapping.host_graph, _layers_of(mapping)
     yield chain(check_ids(ctg.tiles, field), check_own_lists(ctg))
     if not ctg.programs:
         # From here on, the CTG always has the bridges and the schedule that its tiles use.
         ctg.MergeFrom(CTG(bridges=device.bridges, schedule=device.schedule))
     yield from _program_checks(ctg, "ctg")
-    yield check_tiles(ctg.tiles, layers, mapping.chip, mapping.HasField("quantization"), field)
-    yield check_clusters(ctg.tiles, field)
+    rows, quantized = survey.rows, mapping.HasField("quantization")
+    yield check_tiles(ctg.tiles, rows, layers, mapping.chip, quantized, field)
+    yield check_clusters(ctg.tiles, rows, field)
     yield check_tiles_follow_partition(mapping.partition, ctg, "ctg")
     yield check_segments(ctg, device)
     yield check_connections(ctg)
-    yield check_stream_bounds(ctg)
+    yield check_stream_bounds(ctg, survey.reads)
     yield check_borders(ctg)
     yield check_origins(ctg, device.bridges)
-    yield check_streams(ctg, device, box_indices=True)
-    yield check_assembly(ctg)
+    yield check_streams(ctg, survey.rows, survey.reads, device, box_indices=True)
+    yield check_assembly(ctg, survey.footprints)
     if mapping.HasField("replication"):
         yield check_tiles_follow_plans(mapping.replication, ctg.tiles, field)
     if ctg.programs:
@@ -133,7 +170,7 @@ def _ctg_checks(
         yield check_divided_schedule(ctg, device)
 
 
-def _program_checks(owner: CTG | Deployment, field: str) -> Iterator[Problems]:
+def _program_checks(owner: CTG | Deployment, field: str) -> Checks:
     yield chain(check_programs(owner, field), check_forward(owner, field))
     yield check_kinds(owner.bridges, bool(owner.programs), f"{field}.bridges")
     yield check_bridges(owner.bridges, f"{field}.bridges")
@@ -141,7 +178,7 @@ def _program_checks(owner: CTG | Deployment, field: str) -> Iterator[Problems]:
     yield check_pieces(owner.tiles, owner.bridges, field)
 
 
-def _graph_checks(mapping: Mapping, params: ModelParams) -> Iterator[Problems]:
+def _graph_checks(mapping: Mapping, params: ModelParams) -> Checks:
     origin, host, device = mapping.origin_graph, mapping.host_graph, mapping.device_graph
     quantized, field = mapping.HasField("quantization"), "device_graph.operators"
     yield check_host(host, params, origin)
@@ -165,7 +202,7 @@ def _graph_checks(mapping: Mapping, params: ModelParams) -> Iterator[Problems]:
     yield check_integers(device, params, precision_of(mapping), described=True)
 
 
-def _stripped_checks(mapping: Mapping, params: ModelParams, figures: bool) -> Iterator[Problems]:
+def _stripped_tile_checks(mapping: Mapping, params: ModelParams) -> Checks:
     deployment, field = mapping.deployment, "deployment.tiles"
     tiles, quantized = deployment.tiles, deployment.HasField("precision")
     yield check_header(mapping, params)
@@ -198,15 +235,22 @@ def _stripped_checks(mapping: Mapping, params: ModelParams, figures: bool) -> It
         for at in roots
     )
     layers = [tiles[at].config.op for at in roots]
-    yield check_tiles(tiles, layers, chip, quantized, field)
-    yield check_clusters(tiles, field)
+    rows = rows_of(tile.config for tile in tiles)
+    yield check_tiles(tiles, rows, layers, chip, quantized, field)
+    yield check_clusters(tiles, rows, field)
     if mapping.HasField("replication"):
         yield check_plans(mapping.replication, layers, chip)
         yield check_tiles_follow_plans(mapping.replication, tiles, field)
     if mapping.HasField("partition"):
         yield check_partition(mapping, layers, params, options)
         yield check_tiles_follow_partition(mapping.partition, deployment, "deployment")
-    grid = Grid(deployment.mesh, chip)
+
+
+def _rebuilt_checks(mapping: Mapping, params: ModelParams, figures: bool) -> Checks:
+    """Rebuild the stages of a stripped mapping whose tiles are sound, and check those."""
+    deployment, field = mapping.deployment, "deployment.tiles"
+    tiles, quantized = deployment.tiles, deployment.HasField("precision")
+    grid = Grid(deployment.mesh, mapping.chip)
     mapping.layout.CopyFrom(rebuild.rebuild_layout(deployment))
     tables = Tables(deployment, grid)
     yield grid.check_places(
@@ -215,33 +259,32 @@ def _stripped_checks(mapping: Mapping, params: ModelParams, figures: bool) -> It
     )
     yield tables.check()
     ctg, routing = rebuild.rebuild_traffic(deployment, tables)
+    survey = Survey(ctg, mapping.layout, routing)
     yield check_connections(ctg)
-    yield check_stream_bounds(ctg)
+    yield check_stream_bounds(ctg, survey.reads)
     yield check_borders(ctg)
-    device = rebuild.rebuild_device(deployment, ctg)
+    device = rebuild.rebuild_device(deployment, ctg, survey.reads)
     yield check_origins(ctg, device.bridges)
     yield check_segments(ctg, device)
     yield check_wiring(device)
-    yield check_streams(ctg, device, box_indices=False)
-    yield check_assembly(ctg)
+    yield check_streams(ctg, survey.rows, survey.reads, device, box_indices=False)
+    yield check_assembly(ctg, survey.footprints)
     precision = deployment.precision if quantized else None
     yield check_cut_values(ctg, device, precision)
     yield check_cut_names(ctg, deployment, mapping.host_graph, params)
     yield check_integers(device, params, precision, described=False)
     yield check_schedule(deployment, mapping.host_graph, ctg, params)
-    yield check_routing(ctg, mapping.layout, routing, chip)
-    yield check_adc_steps(mapping, params)
-    yield from _estimate_checks(mapping, ctg, routing, grid)
+    yield _check_routing(survey, grid)
+    yield check_adc_steps(mapping, survey.rows, params)
+    yield from _estimate_checks(mapping, survey)
     if figures:
         mapping.MergeFrom(Mapping(device_graph=device, ctg=ctg, routing=routing))
         yield check_features(mapping, quantized)
         if mapping.HasField("summary"):
-            yield check_summary(mapping)
+            yield check_summary(mapping, survey)
 
 
-def _estimate_checks(
-    mapping: Mapping, ctg: CTG, routing: Routing, grid: Grid
-) -> Iterator[Problems]:
+def _estimate_checks(mapping: Mapping, survey: Survey) -> Checks:
     deployment, analysis = mapping.deployment, mapping.analysis
     is_analyzed = mapping.HasField("analysis")
     yield check_sizes(deployment, mapping.chip)
@@ -249,7 +292,7 @@ def _estimate_checks(
         yield check_frame(analysis, deployment)
     elif not any(tile.HasField("buffers") for tile in deployment.tiles):
         return
-    works = workloads(mapping, ctg, routing)
+    works, grid = workloads(mapping, survey), Grid(deployment.mesh, mapping.chip)
     for number, work in enumerate(works if deployment.tiles else ()):
         own = (analysis.programs or [analysis])[number] if is_analyzed else None
         problems = in_program(first_failing(_work_checks(own, work, grid)), number, len(works))
@@ -260,7 +303,7 @@ def _estimate_checks(
         yield check_system(mapping, works)
 
 
-def _work_checks(analysis: Analysis | None, work: Workload, grid: Grid) -> Iterator[Problems]:
+def _work_checks(analysis: Analysis | None, work: Workload, grid: Grid) -> Checks:
     """Check one program, as if it were alone."""
     if analysis is not None:
         yield check_analysis(analysis, work, grid)

@@ -27,7 +27,10 @@ def check_marks(deployment: Deployment, sender: Callable[[DeployedTile, int], in
     for index, tile in enumerate(deployment.tiles):
         gathers = [tile.gather_input] if tile.HasField("gather_input") else []
         for name, streams in ("cast_inputs", list(tile.cast_inputs)), ("gather_input", gathers):
-            values = _joined(list(sources(tile, streams)))
+            if not streams:
+                continue
+            # Floats have no range.
+            values = _joined(list(sources(tile, streams))) if bits else (0, 0)
             unsigned = bits > 0 and exceeds_signed(values, bits)
             if unsigned and values[0] < 0:
                 fault = f"which fit {bits} bits neither signed nor unsigned"

@@ -18,7 +18,7 @@ from maptools.verify.connections import CAST, GATHER, MERGE, load_of
 from maptools.verify.device import is_inbound, width_of
 from maptools.verify.mesh import Link
 from maptools.verify.programs import segment_programs
-from maptools.verify.streams import Read, bridge_streams, reads_of
+from maptools.verify.streams import Read, Reads
 from maptools.verify.tables import Sender, Tables
 from maptools.verify.tiles import clusters_of, columns_of, is_final, is_root
 
@@ -128,14 +128,16 @@ def rebuild_traffic(deployment: Deployment, tables: Tables) -> tuple[CTG, Routin
     return ctg, routing
 
 
-def rebuild_device(deployment: Deployment, ctg: CTG) -> DeviceGraph:
+def rebuild_device(deployment: Deployment, ctg: CTG, by_tile: Sequence[Reads]) -> DeviceGraph:
     """Believe the first tile that speaks of each thing; the checks compare the others with it."""
     device, segments = DeviceGraph(bridges=deployment.bridges), _undivided(ctg)
     for bridge in device.bridges:
         if bridge.segment < len(segments):  # another check names one that is not
             bridge.segment = segments[bridge.segment]
-    bridged = bridge_streams(ctg)
-    reads: dict[tuple[int, bool], list[Read]] = defaultdict(list)
+    reads: dict[tuple[int, bool], set[Read]] = defaultdict(set)
+    for tile, own in zip(ctg.tiles, by_tile, strict=True):
+        for read in own:
+            reads[tile.id.layer, read.is_gather].add(read)
     tapped = set()
     for tile in sorted(
         ctg.tiles, key=lambda tile: (tile.id.layer, columns_of(tile), not is_final(tile))
@@ -151,8 +153,6 @@ def rebuild_device(deployment: Deployment, ctg: CTG) -> DeviceGraph:
             known = len(whole.rescales) - columns_of(tile)[0]  # from copies
             whole.rescales.extend(config.tqc.rescales[known:])
             whole.gather_multipliers.extend(config.tqc.gather_multipliers[known:])
-        for read in reads_of(tile, ctg, bridged):
-            reads[layer, read.is_gather].append(read)
         for tap in tile.bridge_taps:
             if tap.bridge not in tapped:
                 tapped.add(tap.bridge)
@@ -166,7 +166,7 @@ def rebuild_device(deployment: Deployment, ctg: CTG) -> DeviceGraph:
     return device
 
 
-def _boxes(reads: Sequence[Read]) -> list[Box]:
+def _boxes(reads: Iterable[Read]) -> list[Box]:
     boxes, reached = [], 0
     for read in sorted(reads):
         if read.end > reached:

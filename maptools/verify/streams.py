@@ -2,13 +2,14 @@
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from functools import cache
 from itertools import accumulate
 from typing import NamedTuple
 
-from maptools.v1.ctg_pb2 import CTG, CTGTile, StreamSource
+from maptools.v1.ctg_pb2 import CTG, CTGTile, SourcePart, StreamSource
 from maptools.v1.geometry_pb2 import ChannelRange
-from maptools.v1.graph_pb2 import Box, DeviceGraph, DeviceOperator
+from maptools.v1.graph_pb2 import Box, DeviceGraph
 from maptools.v1.quant_pb2 import TileQuantConfig
 from maptools.verify.device import (
     PARTIAL_SUMS,
@@ -21,7 +22,7 @@ from maptools.verify.device import (
 )
 from maptools.verify.pixels import Area, distance, footprint_of, pixel_label
 from maptools.verify.problems import Block, Problems, first_flaw, problem, same, spanned
-from maptools.verify.sources import parts_of
+from maptools.verify.rows import Rows
 from maptools.verify.tiles import columns_of, tile_label
 
 
@@ -33,11 +34,18 @@ class Read(NamedTuple):
     source: Source
     start: int  # the source's channel that it takes for `first`
     stream_end: int  # the source's first channel past the stream
-    path: str
+    run: int | None  # the first that reads so, or None for the gather input
 
     @property
     def is_gather(self) -> bool:
-        return self.path == "gather_offset"
+        return self.run is None
+
+    @property
+    def path(self) -> str:
+        return "gather_offset" if self.is_gather else f"xbar_icfg.runs[{self.run}]"
+
+
+Reads = tuple[Read, ...]
 
 
 class Stream(NamedTuple):
@@ -64,33 +72,46 @@ def bridge_streams(ctg: CTG) -> list[Stream]:
     return streams
 
 
-def reads_of(tile: CTGTile, ctg: CTG, bridged: Sequence[Stream]) -> Iterator[Read]:
-    def carried(stream: StreamSource) -> tuple[Source, int, int]:
-        _, part = parts_of(stream)[0]  # all parts have the same channels
-        if part.HasField("bridge"):
-            return bridged[part.bridge]
-        root = ctg.tiles[ctg.connections[part.connection].sources[0]]
-        return Source("layer", root.id.layer), *columns_of(root)
+def reads_of(ctg: CTG, rows: Sequence[Rows]) -> list[Reads]:
+    """Return those of each tile. Tiles that read alike share them."""
+    bridged = bridge_streams(ctg)
 
-    streams = [carried(stream) for stream in tile.cast_inputs]
-    seen = set()
-    for index, run in enumerate(tile.config.xbar_icfg.runs):
-        key = run.channels.first, run.channels.end, run.stream, run.offset
-        if key not in seen:  # most window positions read the same
-            seen.add(key)
-            source, first, end = streams[run.stream]
-            yield Read(*key[:2], source, first + run.offset, end, f"xbar_icfg.runs[{index}]")
-    if tile.HasField("gather_input"):
-        source, first, end = carried(tile.gather_input)
-        start = first + tile.config.gather_offset
-        yield Read(*columns_of(tile), source, start, end, "gather_offset")
+    @cache
+    def sent_on(connection: int) -> Stream:
+        root = ctg.tiles[ctg.connections[connection].sources[0]]
+        return Stream(Source("layer", root.id.layer), *columns_of(root))
+
+    def carried(stream: StreamSource) -> Stream:
+        # All parts have the same channels.
+        part: StreamSource | SourcePart = (
+            stream.assembled.parts[0] if stream.HasField("assembled") else stream
+        )
+        return bridged[part.bridge] if part.HasField("bridge") else sent_on(part.connection)
+
+    @cache
+    def casts(own: Rows, *streams: Stream) -> Reads:
+        reads = []
+        for (first, end, stream, offset), run in own.reads.items():
+            source, start, stream_end = streams[stream]
+            reads.append(Read(first, end, source, start + offset, stream_end, run))
+        return tuple(reads)
+
+    def of_tile(tile: CTGTile, own: Rows) -> Reads:
+        reads = casts(own, *map(carried, tile.cast_inputs))
+        if not tile.HasField("gather_input"):
+            return reads
+        source, start, stream_end = carried(tile.gather_input)
+        start += tile.config.gather_offset
+        return *reads, Read(*columns_of(tile), source, start, stream_end, None)
+
+    return list(map(of_tile, ctg.tiles, rows))
 
 
-def check_stream_bounds(ctg: CTG) -> Problems:
-    bridges, bridged = ctg.bridges, bridge_streams(ctg)
+def check_stream_bounds(ctg: CTG, reads: Sequence[Reads]) -> Problems:
+    bridges = ctg.bridges
     for index, tile in enumerate(ctg.tiles):
         field = f"ctg.tiles[{index}]"
-        for read in reads_of(tile, ctg, bridged):
+        for read in reads[index]:
             if read.start + read.end - read.first > read.stream_end:
                 message = (
                     f"{tile_label(tile)} reads past the last channel of its "
@@ -115,7 +136,7 @@ class _Concat:
     """Finds where each channel of a list of boxes comes from."""
 
     def __init__(self, boxes: Sequence[Box]) -> None:
-        self.boxes = boxes
+        self._origins = [(source_of(box), box.channels.first) for box in boxes]
         self.starts = [0, *accumulate(width_of(box.channels) for box in boxes)]
 
     def box_of(self, channel: int) -> int:
@@ -124,53 +145,63 @@ class _Concat:
     def disagreement(self, read: Read) -> tuple[int, Source, int] | None:
         """Return the first channel that `read` gets wrong, and where it should come from."""
         for index in range(self.box_of(read.first), self.box_of(read.end - 1) + 1):
-            box, channel = self.boxes[index], max(read.first, self.starts[index])
-            wanted = source_of(box), box.channels.first + channel - self.starts[index]
+            (source, first), channel = self._origins[index], max(read.first, self.starts[index])
+            wanted = source, first + channel - self.starts[index]
             if wanted != (read.source, read.start + channel - read.first):
                 return channel, *wanted
         return None
 
 
-def check_streams(ctg: CTG, device: DeviceGraph, box_indices: bool) -> Problems:
+def check_streams(
+    ctg: CTG, rows: Sequence[Rows], reads: Sequence[Reads], device: DeviceGraph, box_indices: bool
+) -> Problems:
     """Without `box_indices`, the boxes need not be cut as the tiles' `box_idx` counts them."""
     concats = [(_Concat(op.inputs), _Concat(op.addends)) for op in device.operators]
-    bridged = bridge_streams(ctg)
+    disagreement = cache(lambda layer, read: concats[layer][read.is_gather].disagreement(read))
+    slicer = cache(lambda layer: _Columns(device.operators[layer].tqc))
     for index, tile in enumerate(ctg.tiles):
-        field, label, op = f"ctg.tiles[{index}]", tile_label(tile), device.operators[tile.id.layer]
-        for read in reads_of(tile, ctg, bridged):
-            if wrong := concats[op.id][read.is_gather].disagreement(read):
+        field, layer = f"ctg.tiles[{index}]", tile.id.layer
+        for read in reads[index]:
+            if wrong := disagreement(layer, read):
                 channel, source, wanted = wrong
                 message = (
-                    f"{label} takes {'gather' if read.is_gather else 'input'} channel {channel} "
+                    f"{tile_label(tile)} takes {'gather' if read.is_gather else 'input'} "
+                    f"channel {channel} "
                     f"from channel {read.start + channel - read.first} of {read.source}, "
                     f"not from channel {wanted} of {source}"
                 )
                 yield problem("wrong_stream", f"{field}.config.{read.path}", message)
         if tile.config.HasField("tqc"):
-            columns = _sliced(op, *columns_of(tile))
-            source_name = f"its columns of layer {op.id}'s tqc"
+            columns, label = slicer(layer).sliced(*columns_of(tile)), tile_label(tile)
+            source_name = f"its columns of layer {layer}'s tqc"
             yield from same(tile.config.tqc, columns, f"{field}.config.tqc", label, source_name)
     if box_indices:
-        yield from _check_box_indices(ctg, [inputs for inputs, _ in concats])
-    yield from _check_taps(ctg, _tapped_boxes(ctg, device, bridged))
+        yield from _check_box_indices(ctg, rows, [inputs for inputs, _ in concats])
+    yield from _check_taps(ctg, _tapped_boxes(ctg, device, bridge_streams(ctg)))
 
 
-def _sliced(op: DeviceOperator, first: int, end: int) -> TileQuantConfig:
-    columns = TileQuantConfig()
-    columns.CopyFrom(op.tqc)
-    for entries in columns.rescales, columns.gather_multipliers:
-        del entries[end:]
-        del entries[:first]
-    return columns
+class _Columns:
+    """Cuts a layer's TileQuantConfig, in a time that follows the part and not the whole."""
+
+    def __init__(self, whole: TileQuantConfig) -> None:
+        self._whole, self._shared = whole, TileQuantConfig()
+        self._shared.CopyFrom(whole)
+        del self._shared.rescales[:], self._shared.gather_multipliers[:]
+
+    def sliced(self, first: int, end: int) -> TileQuantConfig:
+        columns = TileQuantConfig()
+        columns.CopyFrom(self._shared)
+        columns.rescales.extend(self._whole.rescales[first:end])
+        columns.gather_multipliers.extend(self._whole.gather_multipliers[first:end])
+        return columns
 
 
-def _check_box_indices(ctg: CTG, concats: Sequence[_Concat]) -> Problems:
+def _check_box_indices(ctg: CTG, rows: Sequence[Rows], concats: Sequence[_Concat]) -> Problems:
     blocks: dict[tuple[int, int, int], list[int]] = defaultdict(list)
     for index, tile in enumerate(ctg.tiles):
-        blocks[tile.id.layer, tile.id.cluster, tile.id.block].append(index)
+        blocks[(own := tile.id).layer, own.cluster, own.block].append(index)
     for (layer, _, _), members in blocks.items():
-        runs = (run for index in members for run in ctg.tiles[index].config.xbar_icfg.runs)
-        box = concats[layer].box_of(min(run.channels.first for run in runs))
+        box = concats[layer].box_of(min(rows[index].first for index in members))
         first = ctg.tiles[members[0]]
         # A block that a cut runs through keeps its box.
         if first.HasField("sums_input"):

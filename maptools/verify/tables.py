@@ -1,6 +1,8 @@
 """Walking the routers' tables, with no help from the CTG or the routing."""
 
-from collections.abc import Iterator
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from functools import cache, partial
 from typing import NamedTuple
 
 from maptools.core.enums import enum_word, enum_words
@@ -19,6 +21,8 @@ from maptools.verify.tiles import cluster_label, clusters_of, is_root, tile_labe
 _PORTS = frozenset(enum_words(Port.DESCRIPTOR))
 _LOCAL = Port.PORT_LOCAL
 
+_Ports = tuple[Port.ValueType, ...]
+
 
 class Sender(NamedTuple):
     """A root, as an index of the deployed tiles, and one of its output channels."""
@@ -33,6 +37,12 @@ def _port_name(port: int) -> str:
 
 def _beyond(place: Place, port: Port.ValueType) -> Place:
     return place[0] + PORT_STEP[port][0], place[1] + PORT_STEP[port][1]
+
+
+def _hop(grid: Grid, place: Place, port: Port.ValueType) -> tuple[Link, str | None]:
+    """Return the link out of a port, and its fault."""
+    link = place, _beyond(place, port)
+    return link, grid.link_fault(link)
 
 
 def tile_inputs(tile: DeployedTile) -> Iterator[tuple[str, TileInput]]:
@@ -60,7 +70,8 @@ class Tables:
         self.pixels: dict[Sender, Rectangle] = {}
         # By the index of the cluster's root.
         self.merge_links: dict[int, list[Link]] = {}
-        self._programs: list[_Program] = []
+        # By program: who is heard at a local port, by place and virtual channel.
+        self._deliveries: list[dict[tuple[Place, int], Sender]] = []
 
     def check(self) -> Problems:
         return in_turn(
@@ -71,7 +82,7 @@ class Tables:
 
     def heard(self, tile: DeployedTile, channel: int) -> Sender:
         """Return whose stream a tile gets on a virtual channel that it reads."""
-        return self._programs[tile.program].deliveries[place_of(tile.position), channel]
+        return self._deliveries[tile.program][place_of(tile.position), channel]
 
     def _check_order(self) -> Problems:
         previous, count = 0, len(self.deployment.programs) or 1
@@ -87,9 +98,10 @@ class Tables:
 
     def _check_programs(self) -> Problems:
         members = tiles_by_program(self.tiles), routers_by_program(self.deployment)
-        self._programs = [_Program(self, *own) for own in zip(*members, strict=True)]
-        for number, program in enumerate(self._programs):
-            yield from in_program(program.check(), number, len(self._programs))
+        for number, own in enumerate(zip(*members, strict=True)):
+            program = _Program(self, *own)
+            self._deliveries.append(program.deliveries)
+            yield from in_program(program.check(), number, len(members[0]))
 
 
 class _Program:
@@ -102,8 +114,12 @@ class _Program:
         # Who is heard at a local port, by place and virtual channel.
         self.deliveries: dict[tuple[Place, int], Sender] = {}
         self._router_at = {place_of(self.routers[at].position): at for at in routers}
-        self._rows: dict[tuple[Place, int, int], tuple[list[Port.ValueType], str]] = {}
-        self._users: dict[tuple[Place, int, int], Sender] = {}
+        # The rows of all packet tables are numbered through, since there may be millions.
+        self._rows: dict[tuple[Place, int, int], int] = {}
+        self._first_rows: list[int] = []
+        self._outputs: list[_Ports] = []
+        self._users: dict[int, Sender] = {}
+        self._hop = cache(partial(_hop, self.grid))
 
     def check(self) -> Problems:
         return in_turn(
@@ -115,7 +131,9 @@ class _Program:
         )
 
     def _read_routers(self) -> Problems:
-        previous = (-1, -1)
+        previous, channels = (-1, -1), self.grid.channels
+        # Few lists of ports differ.
+        judged = cache(lambda ports: (ports, _are_ports(ports)))
         for index in self._own_routers:
             router = self.routers[index]
             field, place = f"deployment.routers[{index}]", place_of(router.position)
@@ -128,18 +146,31 @@ class _Program:
             previous = place[::-1]
             if not router.packet_table and not router.HasField("merge"):
                 yield problem("wrong_table", field, f"{label} is listed, but has no table")
+            self._first_rows.append(len(self._outputs))
             for at, row in enumerate(router.packet_table):
-                path, outputs = f"{field}.packet_table[{at}]", list(row.outputs)
-                key = place, row.input, row.virtual_channel
-                yield from self.grid.check_channel(row.virtual_channel, path, label)
-                yield from _check_ports([row.input], f"{path}.input", label)
-                yield from _check_ports(outputs, f"{path}.outputs", label)
-                if key in self._rows:
-                    yield problem("wrong_table", path, f"{label} has two rows for {_row_name(key)}")
-                self._rows[key] = outputs, path
+                key = place, (entry := row.input), (channel := row.virtual_channel)
+                outputs, are_sound = judged(tuple(row.outputs[:]))
+                if key in self._rows or not (are_sound and entry in _PORTS and channel < channels):
+                    yield from self._check_row(key, outputs, f"{field}.packet_table[{at}]", label)
+                self._rows[key] = len(self._outputs)
+                self._outputs.append(outputs)
             if router.HasField("merge"):
-                yield from _check_ports(list(router.merge.inputs), f"{field}.merge.inputs", label)
+                yield from _check_ports(router.merge.inputs[:], f"{field}.merge.inputs", label)
                 yield from _check_ports([router.merge.output], f"{field}.merge.output", label)
+
+    def _check_row(
+        self, key: tuple[Place, int, int], outputs: _Ports, field: str, label: str
+    ) -> Problems:
+        yield from self.grid.check_channel(key[2], field, label)
+        yield from _check_ports([key[1]], f"{field}.input", label)
+        yield from _check_ports(outputs, f"{field}.outputs", label)
+        if key in self._rows:
+            yield problem("wrong_table", field, f"{label} has two rows for {_row_name(key)}")
+
+    def _row_field(self, row: int) -> str:
+        at = bisect_right(self._first_rows, row) - 1
+        router, first = self._own_routers[at], self._first_rows[at]
+        return f"deployment.routers[{router}].packet_table[{row - first}]"
 
     def _read_pixels(self) -> Problems:
         for index, tile in self._own_tiles.items():
@@ -174,32 +205,38 @@ class _Program:
     def _walk(self, sender: Sender, field: str) -> Problems:
         links = self._tables.packet_links[sender] = []
         stream, channel = self._stream_label(sender), sender.channel
-        frontier = [(place_of(self.tiles[sender.tile].position), _LOCAL, field)]
+        # With each port goes the row that sends to it.
+        frontier: list[tuple[Place, int, int | None]] = [
+            (place_of(self.tiles[sender.tile].position), _LOCAL, None)
+        ]
         while frontier:
-            place, entry, field = frontier.pop()
-            key, router = (place, entry, channel), f"the router at {place}"
-            if key not in self._rows:
-                message = f"{stream} is lost: {router} has no table row for {_row_name(key)}"
-                yield problem("wrong_table", field, message)
+            place, entry, before = frontier.pop()
+            if (row := self._rows.get(key := (place, entry, channel))) is None:
+                fault = f"the router at {place} has no table row for {_row_name(key)}"
+                path = field if before is None else f"{self._row_field(before)}.outputs"
+                yield problem("wrong_table", path, f"{stream} is lost: {fault}")
                 continue
-            if key in self._users:
-                yield self._collision(self._users[key], sender, f"{_port_name(entry)} of {router}")
+            if row in self._users:
+                where = f"{_port_name(entry)} of the router at {place}"
+                yield self._collision(self._users[row], sender, where)
                 continue
-            self._users[key] = sender
-            outputs, field = self._rows[key]
-            for port in outputs:
+            self._users[row] = sender
+            for port in self._outputs[row]:
                 if port == _LOCAL:
                     if (other := self.deliveries.get((place, channel))) is not None:
-                        yield self._collision(other, sender, f"local port of {router}")
+                        yield self._collision(other, sender, f"local port of the router at {place}")
                     self.deliveries[place, channel] = sender
-                elif fault := self.grid.link_fault(link := (place, _beyond(place, port))):
+                    continue
+                link, flaw = self._hop(place, port)
+                if flaw:
                     message = (
-                        f"{router} sends {stream} out of its {_port_name(port)}, which {fault}"
+                        f"the router at {place} sends {stream} out of its {_port_name(port)}, "
+                        f"which {flaw}"
                     )
-                    yield problem("wrong_link", f"{field}.outputs", message)
+                    yield problem("wrong_link", f"{self._row_field(row)}.outputs", message)
                 else:
                     links.append(link)
-                    frontier.append((link[1], OPPOSITE_PORT[port], f"{field}.outputs"))
+                    frontier.append((link[1], OPPOSITE_PORT[port], row))
 
     def _collision(self, first: Sender, second: Sender, where: str) -> Problem:
         stream, where = self._stream_label(first), f"virtual channel {first.channel} at the {where}"
@@ -212,13 +249,14 @@ class _Program:
     def _check_deliveries(self) -> Problems:
         unread = dict(self.deliveries)
         for index, tile in self._own_tiles.items():
+            place = place_of(tile.position)
             parts = (
                 (path + inner, part)
                 for path, stream in tile_inputs(tile)
                 for inner, part in parts_of(stream)
             )
             for path, part in parts:
-                key = place_of(tile.position), part.virtual_channel
+                key = place, part.virtual_channel
                 if part.HasField("virtual_channel") and unread.pop(key, None) is None:
                     fault = "twice" if key in self.deliveries else "which no router table delivers"
                     message = (
@@ -233,12 +271,12 @@ class _Program:
             )
             field = f"deployment.routers[{self._router_at[place]}].packet_table"
             yield problem("wrong_table", field, message)
-        for row, (_, field) in self._rows.items():
-            if row not in self._users:
+        for row, number in self._rows.items():
+            if number not in self._users:
                 message = (
                     f"no stream reaches the row for {_row_name(row)} in the router at {row[0]}"
                 )
-                yield problem("wrong_table", field, message)
+                yield problem("wrong_table", self._row_field(number), message)
 
     def _walk_merges(self) -> Problems:
         unused = {
@@ -274,9 +312,9 @@ class _Program:
             merge = self.routers[index].merge
             if merge.output != output:
                 return place, f"sends to its {_port_name(merge.output)}, not {_port_name(output)}"
-            if _LOCAL not in merge.inputs:
+            if _LOCAL not in (inputs := merge.inputs[:]):
                 return place, "leaves out its local port"
-            for port in merge.inputs:
+            for port in inputs:
                 if port == _LOCAL:
                     continue
                 child = _beyond(place, port)
@@ -293,7 +331,11 @@ def _row_name(key: tuple[Place, int, int]) -> str:
     return f"virtual channel {key[2]} of its {_port_name(key[1])}"
 
 
-def _check_ports(ports: list[Port.ValueType], field: str, label: str) -> Problems:
-    if not ports or len(_PORTS.intersection(ports)) < len(ports):
+def _are_ports(ports: Sequence[int]) -> bool:
+    return 0 < len(ports) == len(_PORTS.intersection(ports))
+
+
+def _check_ports(ports: Sequence[int], field: str, label: str) -> Problems:
+    if not _are_ports(ports):
         message = f"a table of {label} has a port that is missing, unknown or repeated"
         yield problem("wrong_table", field, message)

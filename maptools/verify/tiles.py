@@ -11,9 +11,9 @@ from maptools.v1.ctg_pb2 import CTGTile
 from maptools.v1.deployment_pb2 import DeployedTile
 from maptools.v1.operator_pb2 import OperatorConfig, TileStep
 from maptools.v1.tile_pb2 import TileConfig
-from maptools.verify.device import check_range, width_of
+from maptools.verify.device import check_range
 from maptools.verify.integers import QUANT_CONFIGS
-from maptools.verify.operators import adds, region_picture, spelled
+from maptools.verify.operators import Size, adds, region_picture, spelled
 from maptools.verify.pixels import Area, check_pack, pack_of, window_positions
 from maptools.verify.problems import (
     Problems,
@@ -24,6 +24,7 @@ from maptools.verify.problems import (
     problem,
     same,
 )
+from maptools.verify.rows import Rows
 
 Tile = CTGTile | DeployedTile
 
@@ -92,12 +93,17 @@ def check_ids(tiles: Sequence[Tile], field: str) -> Problems:
 
 
 def check_tiles(
-    tiles: Sequence[Tile], layers: Sequence[OperatorConfig], chip: Chip, quantized: bool, field: str
+    tiles: Sequence[Tile],
+    rows: Sequence[Rows],
+    layers: Sequence[OperatorConfig],
+    chip: Chip,
+    quantized: bool,
+    field: str,
 ) -> Problems:
     """Check tiles that have sound ids against the sound configs of their layers."""
     return in_turn(
         _check_layer_count(tiles, len(layers), field),
-        _check_each_tile(tiles, layers, chip, quantized, field),
+        _check_each_tile(tiles, rows, layers, chip, quantized, field),
     )
 
 
@@ -109,7 +115,12 @@ def _check_layer_count(tiles: Sequence[Tile], layers: int, field: str) -> Proble
 
 
 def _check_each_tile(
-    tiles: Sequence[Tile], layers: Sequence[OperatorConfig], chip: Chip, quantized: bool, field: str
+    tiles: Sequence[Tile],
+    rows: Sequence[Rows],
+    layers: Sequence[OperatorConfig],
+    chip: Chip,
+    quantized: bool,
+    field: str,
 ) -> Problems:
     for layer, members in groupby(enumerate(tiles), lambda entry: entry[1].id.layer):
         whole = OperatorConfig()
@@ -119,21 +130,22 @@ def _check_each_tile(
         plain = OperatorConfig(steps=[TileStep.TILE_STEP_CONV], conv=whole.conv)
         for index, tile in members:
             path, label, root = f"{field}[{index}]", tile_label(tile), is_final(tile)
+            config, inner = tile.config, f"{path}.config"
             reason = "hands its sums on" if tile.HasField("sums_output") else "is no root"
             source = f"the steps of layer {layer}" if root else f"plain Conv, as it {reason}"
             yield from in_turn(
-                same(tile.config.op, whole if root else plain, f"{path}.config.op", label, source),
-                _check_parts(tile, quantized, path, label),
-                _check_region_and_pack(tile.config, whole, f"{path}.config", label),
-                _check_ranges(tile, f"{path}.config", label),
-                _check_counts(tile, chip, path, label),
+                same(config.op, whole if root else plain, f"{inner}.op", label, source),
+                _check_parts(tile, root, quantized, path, label),
+                _check_region_and_pack(config, whole, inner, label),
+                _check_ranges(tile, rows[index], inner, label),
+                _check_counts(tile, rows[index], chip, path, label),
             )
 
 
-def _check_parts(tile: Tile, quantized: bool, field: str, label: str) -> Problems:
-    config, root = tile.config, is_final(tile)
-    yield from presence(tile, "gather_input", adds(config.op), field, label)
-    yield from presence(config, "gather_offset", adds(config.op), f"{field}.config", label)
+def _check_parts(tile: Tile, root: bool, quantized: bool, field: str, label: str) -> Problems:
+    gathers = adds((config := tile.config).op)
+    yield from presence(tile, "gather_input", gathers, field, label)
+    yield from presence(config, "gather_offset", gathers, f"{field}.config", label)
     yield from presence(config, "tqc", quantized and root, f"{field}.config", label)
     if tile.bridge_taps and not root:
         message = f"{label} feeds a bridge, but is not its cluster's root, or its last piece's"
@@ -143,28 +155,36 @@ def _check_parts(tile: Tile, quantized: bool, field: str, label: str) -> Problem
 def _check_region_and_pack(
     config: TileConfig, layer: OperatorConfig, field: str, label: str
 ) -> Problems:
-    region, picture = Area.of(config.region), region_picture(layer)
-    if config.HasField("region") and (0 in region.size or region.stray_pixel(Area.whole(picture))):
+    if config.HasField("region"):
+        yield from _check_region(Area.of(config.region), region_picture(layer), field, label)
+    if config.HasField("pack"):
+        yield from check_pack(config.pack, f"{field}.pack", label)
+
+
+def _check_region(region: Area, picture: Size, field: str, label: str) -> Problems:
+    if 0 in region.size or region.stray_pixel(Area.whole(picture)):
         message = (
             f"the region of {label} has {region}, "
             f"and must have some pixels of its layer's picture of {spelled(picture)}, and no others"
         )
         yield problem("out_of_range", f"{field}.region", message)
-    if config.HasField("pack"):
-        yield from check_pack(config.pack, f"{field}.pack", label)
 
 
-def _check_ranges(tile: Tile, field: str, label: str) -> Problems:
-    conv, runs = tile.config.op.conv, tile.config.xbar_icfg.runs
+def _check_ranges(tile: Tile, rows: Rows, field: str, label: str) -> Problems:
+    conv = (config := tile.config).op.conv
     path, count = f"{field}.xbar_ocfg", conv.output_channels
     yield from check_range(*columns_of(tile), count, path, f"the columns of {label}")
-    if not runs:
+    if not rows.reads:
         yield problem("weight_cell", f"{field}.xbar_icfg", f"{label} has no rows of weights")
-    positions, count = window_positions(tile.config), conv.input_channels
+    positions, count = window_positions(config), conv.input_channels
     streams = len(tile.cast_inputs)
-    for index, run in enumerate(runs):
-        path, channels = f"{field}.xbar_icfg.runs[{index}]", run.channels
-        yield from check_range(channels.first, channels.end, count, path, f"the rows of {label}")
+    if rows.last_position < positions and all(
+        first < end <= count and stream < streams for first, end, stream, _ in rows.reads
+    ):
+        return
+    for index, run in enumerate(rows.runs()):
+        path = f"{field}.xbar_icfg.runs[{index}]"
+        yield from check_range(run.first, run.end, count, path, f"the rows of {label}")
         if run.position >= positions:
             message = f"{label} has weights for window position {run.position} of {positions}"
             yield problem("weight_cell", f"{path}.position", message)
@@ -173,36 +193,25 @@ def _check_ranges(tile: Tile, field: str, label: str) -> Problems:
             yield problem("wrong_stream", f"{path}.stream", message)
 
 
-def _distinct_channels(config: TileConfig) -> int:
-    count = reached = 0
-    for first, end in sorted(
-        {(run.channels.first, run.channels.end) for run in config.xbar_icfg.runs}
-    ):
-        count += max(0, end - max(first, reached))
-        reached = max(reached, end)
-    return count
-
-
-def _check_counts(tile: Tile, chip: Chip, field: str, label: str) -> Problems:
-    config, (first, end) = tile.config, columns_of(tile)
-    rows = sum(width_of(run.channels) for run in config.xbar_icfg.runs)
+def _check_counts(tile: Tile, rows: Rows, chip: Chip, field: str, label: str) -> Problems:
+    config, (first, end), streams = tile.config, columns_of(tile), len(tile.cast_inputs)
     columns = (end - first) * math.prod(pack_of(config))
     for path, what, count, most in (
-        ("config.xbar_icfg", "crossbar rows", rows, chip.crossbar.rows),
-        ("config.xbar_ocfg", "crossbar columns", columns, chip.crossbar.cols),
-        ("cast_inputs", "streams", len(tile.cast_inputs), chip.streams_per_tile),
+        ("config.xbar_icfg", "crossbar rows", rows.count, (crossbar := chip.crossbar).rows),
+        ("config.xbar_ocfg", "crossbar columns", columns, crossbar.cols),
+        ("cast_inputs", "streams", streams, chip.streams_per_tile),
     ):
         if count > most:
             message = f"{label} uses {count} {what}, and the chip's tiles have {most}"
             yield problem("chip_limit", f"{field}.{path}", message)
     for name, count in (
-        ("xbar_num_ichan", _distinct_channels(config)),
+        ("xbar_num_ichan", rows.channels),
         ("xbar_num_ochan", end - first),
     ):
         if getattr(config, name) != count:
             message = f"{label} has {name} {getattr(config, name)}, and serves {count} channels"
             yield problem("wrong_channels", f"{field}.config.{name}", message)
-    if len({run.stream for run in config.xbar_icfg.runs}) < len(tile.cast_inputs):
+    if len(rows.by_stream) < streams:
         message = f"{label} has a cast input that none of its rows reads"
         yield problem("wrong_stream", f"{field}.cast_inputs", message)
     if config.HasField("tqc"):

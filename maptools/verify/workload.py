@@ -1,21 +1,19 @@
 """What each tile and each wire of a sound deployment does for one frame."""
 
 import math
-from collections import Counter
 from typing import NamedTuple
 
-from maptools.v1.ctg_pb2 import CTG, Connection, CTGTile
+from maptools.v1.ctg_pb2 import Connection, CTGTile
 from maptools.v1.graph_pb2 import Bridge
 from maptools.v1.mapping_pb2 import Mapping
-from maptools.v1.noc_pb2 import Route, Routing
 from maptools.verify.array import ArrayShape, divide_up
-from maptools.verify.clusters import footprints_of
 from maptools.verify.connections import MERGE, carried_area
 from maptools.verify.device import PARTIAL_SUMS, brings_pixels, values_of
-from maptools.verify.mesh import Link, Place, link_of, place_of
+from maptools.verify.mesh import Link, Place, place_of
 from maptools.verify.pixels import Area, Footprint, pack_of
 from maptools.verify.programs import segment_programs, tiles_by_program
 from maptools.verify.sources import parts_of
+from maptools.verify.survey import Survey
 
 _FLOAT_BITS = 8
 
@@ -50,30 +48,31 @@ class Members(NamedTuple):
     """What belongs to one program. `tiles` are indices of the Deployment's."""
 
     tiles: range
-    routes: list[Route]
+    routes: list[tuple[Connection, list[Link]]]
     # Those that bring streams.
     bridges: list[Bridge]
     routers: set[Place]
 
 
-def workloads(mapping: Mapping, ctg: CTG, routing: Routing) -> list["Workload"]:
+def workloads(mapping: Mapping, survey: Survey) -> list["Workload"]:
     """Return that of each program."""
+    ctg = survey.ctg
     programs = [Members(tiles, [], [], set()) for tiles in tiles_by_program(ctg.tiles)]
-    for route in routing.routes:
-        sender = ctg.tiles[ctg.connections[route.connection].sources[0]]
-        programs[sender.program].routes.append(route)
+    for route, links in zip(survey.routing.routes, survey.links, strict=True):
+        connection = ctg.connections[route.connection]
+        programs[ctg.tiles[connection.sources[0]].program].routes.append((connection, links))
     of_segment = segment_programs(ctg.tiles)
     for bridge in filter(brings_pixels, mapping.deployment.bridges):
         programs[of_segment[bridge.segment]].bridges.append(bridge)
     for router in mapping.deployment.routers:
         programs[router.program].routers.add(place_of(router.position))
-    return [Workload(mapping, ctg, members) for members in programs]
+    return [Workload(mapping, survey, members) for members in programs]
 
 
 class Workload:
     """One program, whose tiles count from 0. The methods that give times need the chip's Timing."""
 
-    def __init__(self, mapping: Mapping, ctg: CTG, members: Members) -> None:
+    def __init__(self, mapping: Mapping, survey: Survey, members: Members) -> None:
         self.chip, self.deployment = chip, deployment = mapping.chip, mapping.deployment
         self.first, self.bridges, self.routers = (
             members.tiles.start,
@@ -89,22 +88,20 @@ class Workload:
         self.activation_bits = self.precision.activation_bits or _FLOAT_BITS
         self.array = ArrayShape(chip.array, chip.crossbar, self.weight_bits, self.activation_bits)
         self.tiles: list[TileWork] = []
-        tiles = ctg.tiles[self.first : members.tiles.stop]
-        for tile, deployed, footprint in zip(
-            tiles, self.deployed, footprints_of(tiles), strict=True
-        ):
+        ctg = survey.ctg
+        for index in members.tiles:
+            tile = ctg.tiles[index]
             _, part = parts_of(tile.cast_inputs[0])[0]
             if part.HasField("bridge"):
                 images = deployment.bridges[part.bridge].view.images
             else:
                 images = self.tiles[ctg.connections[part.connection].sources[0] - self.first].images
-            self.tiles.append(_tile_work(tile, place_of(deployed.position), images, footprint))
+            self.tiles.append(_tile_work(survey, index, images))
         at = {work.place: index for index, work in enumerate(self.tiles)}
         # By connection, with the pixels that it carries; and by sender.
         self.casts: dict[int, tuple[Flow, Area]] = {}
         self.merges: dict[int, Flow] = {}
-        for route in members.routes:
-            connection, links = ctg.connections[route.connection], list(map(link_of, route.edges))
+        for connection, links in members.routes:
             if connection.kind != MERGE:
                 self._add_cast(connection, carried_area(connection, ctg), links)
                 continue
@@ -154,17 +151,9 @@ class Workload:
         return divide_up(flow.packet_bits, self.chip.timing.link_bits) * self.cycle_seconds
 
 
-def _tile_work(tile: CTGTile, place: Place, images: int, footprint: Footprint) -> TileWork:
-    config = tile.config
-    runs = Counter(
-        (run.stream, (channels := run.channels).first, channels.end)
-        for run in config.xbar_icfg.runs
-    )
-    stored, reached = [0] * len(tile.cast_inputs), [0] * len(tile.cast_inputs)
-    for stream, first, end in sorted(runs):
-        if end > reached[stream]:
-            stored[stream] += end - max(first, reached[stream])
-            reached[stream] = end
-    rows = sum(count * (end - first) for (_, first, end), count in runs.items())
-    columns = math.prod(pack_of(config)) * config.xbar_num_ochan
-    return TileWork(tile, place, images, footprint, rows, columns, stored)
+def _tile_work(survey: Survey, index: int, images: int) -> TileWork:
+    tile, rows = survey.ctg.tiles[index], survey.rows[index]
+    stored = [count for _, count in sorted(rows.by_stream.items())]
+    columns = math.prod(pack_of(config := tile.config)) * config.xbar_num_ochan
+    place, footprint = survey.places[index], survey.footprints[index]
+    return TileWork(tile, place, images, footprint, rows.count, columns, stored)

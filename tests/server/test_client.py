@@ -180,7 +180,8 @@ def test_progress_is_that_of_local_work(client):
     # The job does not wait for its watcher, and reports within a task are thinned out.
     rest = iter(local)
     assert all(report in rest for report in remote)
-    assert remote[-2:] == local[-2:] == [("verify", 0, 1), ("verify", 1, 1)]
+    assert ("verify", 0, 1) in remote
+    assert remote[-1] == local[-1] == ("verify", 1, 1)
 
 
 @pytest.mark.parametrize(

@@ -104,3 +104,18 @@ def test_a_simulated_mapping_has_every_size():
     artifact = compiled()
     artifact.mapping.deployment.tiles[0].buffers.ClearField("window")
     assert_named(artifact, "missing", ["window"])
+
+
+@pytest.mark.parametrize("starved", range(3))
+def test_one_starved_root_among_those_of_a_layer_is_named(starved):
+    m = Model()
+    stem = m.conv(m.input([1, 4, 8, 8]), 4, 6)
+    model = m.build(m.op("Add", m.conv(m.op("Relu", m.conv(stem, 6, 6)), 6, 6), stem))
+    artifact = stripped(maptools.compile(model, **{**QUICK, "xbar": "9x2"}))
+    tiles = artifact.mapping.deployment.tiles
+    index = [at for at, tile in enumerate(tiles) if tile.HasField("gather_input")][starved]
+    tiles[index].buffers.gather = 2 * 9 * 2
+    assert find_problems(artifact) == []
+    tiles[index].buffers.gather -= 1
+    [found] = find_problems(artifact)
+    assert (found.code, found.field) == ("deadlock", f"deployment.tiles[{index}].buffers")

@@ -6,6 +6,7 @@ import maptools
 from maptools.v1.chip_pb2 import Timing
 from maptools.verify import find_problems
 from maptools.verify.rates import busy_times
+from maptools.verify.survey import Survey
 from maptools.verify.workload import workloads
 from tests.replicated import compile_with_random_plan
 from tests.sim.subjects import QUICK, every_step
@@ -60,7 +61,7 @@ def test_the_verifier_and_the_analysis_agree_on_each_kind_of_part(seed, tmp_path
     path = every_step(tmp_path / "model.onnx", batch=seed + 1)
     chip = {"timing": {"link_bits": 13, "bridge_pixels_per_second": 1e6}}
     mapping = compile_with_random_plan(path, seed, chip=chip, xbar="40x12", **QUICK).mapping
-    times = busy_times(workloads(mapping, mapping.ctg, mapping.routing)[0])
+    times = busy_times(workloads(mapping, Survey(mapping.ctg, mapping.layout, mapping.routing))[0])
     stored = {use.WhichOneof("resource"): use.busy_seconds for use in mapping.analysis.busiest}
     derived = {kind: max(times[kind].values()) for kind in NAMES}
     assert derived == pytest.approx(stored, rel=1e-12, abs=0)

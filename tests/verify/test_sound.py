@@ -155,3 +155,20 @@ def test_the_manual_lists_every_code():
     page = (ROOT / "docs" / "verification.md").read_text().partition("## Codes")[2]
     assert used <= set(re.findall(r"`(\w+)`", page))
     assert set(re.findall(r"^\| `(\w+)`", page, re.MULTILINE)) <= used
+
+
+@pytest.mark.parametrize("strip", [False, True], ids=["whole", "stripped"])
+def test_verification_reports_progress_and_can_be_cancelled(strip):
+    artifact, reports = stripped(compiled()) if strip else compiled(), []
+    assert find_problems(artifact, progress=lambda *report: reports.append(report)) == []
+    tasks, dones, totals = zip(*reports, strict=True)
+    assert (set(tasks), set(totals)) == ({"check"}, {dones[-1]})
+    assert list(dones) == sorted(dones)
+    assert set(dones) == set(range(dones[-1] + 1))
+
+    def cancel(task, done, total):
+        if 0 < done < total:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        maptools.verify(artifact, progress=cancel)
