@@ -1,8 +1,8 @@
 """Walking the routers' tables, with no help from the CTG or the routing."""
 
-from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from functools import cache, partial
+from functools import cache
 from typing import NamedTuple
 
 from maptools.core.enums import enum_word, enum_words
@@ -37,12 +37,6 @@ def _port_name(port: int) -> str:
 
 def _beyond(place: Place, port: Port.ValueType) -> Place:
     return place[0] + PORT_STEP[port][0], place[1] + PORT_STEP[port][1]
-
-
-def _hop(grid: Grid, place: Place, port: Port.ValueType) -> tuple[Link, str | None]:
-    """Return the link out of a port, and its fault."""
-    link = place, _beyond(place, port)
-    return link, grid.link_fault(link)
 
 
 def tile_inputs(tile: DeployedTile) -> Iterator[tuple[str, TileInput]]:
@@ -114,12 +108,11 @@ class _Program:
         # Who is heard at a local port, by place and virtual channel.
         self.deliveries: dict[tuple[Place, int], Sender] = {}
         self._router_at = {place_of(self.routers[at].position): at for at in routers}
-        # The rows of all packet tables are numbered through, since there may be millions.
-        self._rows: dict[tuple[Place, int, int], int] = {}
-        self._first_rows: list[int] = []
-        self._outputs: list[_Ports] = []
-        self._users: dict[int, Sender] = {}
-        self._hop = cache(partial(_hop, self.grid))
+        # By input port and virtual channel, and then by place, since there may be millions:
+        # the outputs of each row, or else the stream that has gone through it.
+        self._rows: dict[tuple[int, int], dict[Place, _Ports | Sender]] = defaultdict(dict)
+        # By output port and place, those found live.
+        self._links: dict[int, dict[Place, Link]] = defaultdict(dict)
 
     def check(self) -> Problems:
         return in_turn(
@@ -146,31 +139,26 @@ class _Program:
             previous = place[::-1]
             if not router.packet_table and not router.HasField("merge"):
                 yield problem("wrong_table", field, f"{label} is listed, but has no table")
-            self._first_rows.append(len(self._outputs))
             for at, row in enumerate(router.packet_table):
-                key = place, (entry := row.input), (channel := row.virtual_channel)
+                rows = self._rows[(entry := row.input), (channel := row.virtual_channel)]
                 outputs, are_sound = judged(tuple(row.outputs[:]))
-                if key in self._rows or not (are_sound and entry in _PORTS and channel < channels):
-                    yield from self._check_row(key, outputs, f"{field}.packet_table[{at}]", label)
-                self._rows[key] = len(self._outputs)
-                self._outputs.append(outputs)
+                if place in rows or not (are_sound and entry in _PORTS and channel < channels):
+                    path = f"{field}.packet_table[{at}]"
+                    yield from self.grid.check_channel(channel, path, label)
+                    yield from _check_ports([entry], f"{path}.input", label)
+                    yield from _check_ports(outputs, f"{path}.outputs", label)
+                    if place in rows:
+                        message = f"{label} has two rows for {_row_name(entry, channel)}"
+                        yield problem("wrong_table", path, message)
+                rows[place] = outputs
             if router.HasField("merge"):
                 yield from _check_ports(router.merge.inputs[:], f"{field}.merge.inputs", label)
                 yield from _check_ports([router.merge.output], f"{field}.merge.output", label)
 
-    def _check_row(
-        self, key: tuple[Place, int, int], outputs: _Ports, field: str, label: str
-    ) -> Problems:
-        yield from self.grid.check_channel(key[2], field, label)
-        yield from _check_ports([key[1]], f"{field}.input", label)
-        yield from _check_ports(outputs, f"{field}.outputs", label)
-        if key in self._rows:
-            yield problem("wrong_table", field, f"{label} has two rows for {_row_name(key)}")
-
-    def _row_field(self, row: int) -> str:
-        at = bisect_right(self._first_rows, row) - 1
-        router, first = self._own_routers[at], self._first_rows[at]
-        return f"deployment.routers[{router}].packet_table[{row - first}]"
+    def _outputs_field(self, place: Place, entry: int, channel: int) -> str:
+        table = self.routers[index := self._router_at[place]].packet_table
+        at = [(row.input, row.virtual_channel) for row in table].index((entry, channel))
+        return f"deployment.routers[{index}].packet_table[{at}].outputs"
 
     def _read_pixels(self) -> Problems:
         for index, tile in self._own_tiles.items():
@@ -206,37 +194,38 @@ class _Program:
         links = self._tables.packet_links[sender] = []
         stream, channel = self._stream_label(sender), sender.channel
         # With each port goes the row that sends to it.
-        frontier: list[tuple[Place, int, int | None]] = [
+        frontier: list[tuple[Place, int, tuple[Place, int] | None]] = [
             (place_of(self.tiles[sender.tile].position), _LOCAL, None)
         ]
         while frontier:
             place, entry, before = frontier.pop()
-            if (row := self._rows.get(key := (place, entry, channel))) is None:
-                fault = f"the router at {place} has no table row for {_row_name(key)}"
-                path = field if before is None else f"{self._row_field(before)}.outputs"
+            rows = self._rows[entry, channel]
+            if (row := rows.get(place)) is None:
+                fault = f"the router at {place} has no table row for {_row_name(entry, channel)}"
+                path = field if before is None else self._outputs_field(*before, channel)
                 yield problem("wrong_table", path, f"{stream} is lost: {fault}")
                 continue
-            if row in self._users:
+            if isinstance(row, Sender):
                 where = f"{_port_name(entry)} of the router at {place}"
-                yield self._collision(self._users[row], sender, where)
+                yield self._collision(row, sender, where)
                 continue
-            self._users[row] = sender
-            for port in self._outputs[row]:
+            rows[place] = sender
+            for port in row:
                 if port == _LOCAL:
                     if (other := self.deliveries.get((place, channel))) is not None:
                         yield self._collision(other, sender, f"local port of the router at {place}")
                     self.deliveries[place, channel] = sender
                     continue
-                link, flaw = self._hop(place, port)
-                if flaw:
-                    message = (
-                        f"the router at {place} sends {stream} out of its {_port_name(port)}, "
-                        f"which {flaw}"
-                    )
-                    yield problem("wrong_link", f"{self._row_field(row)}.outputs", message)
-                else:
-                    links.append(link)
-                    frontier.append((link[1], OPPOSITE_PORT[port], row))
+                if (link := self._links[port].get(place)) is None:
+                    if flaw := self.grid.link_fault(link := (place, _beyond(place, port))):
+                        way = f"out of its {_port_name(port)}, which {flaw}"
+                        message = f"the router at {place} sends {stream} {way}"
+                        path = self._outputs_field(place, entry, channel)
+                        yield problem("wrong_link", path, message)
+                        continue
+                    self._links[port][place] = link
+                links.append(link)
+                frontier.append((link[1], OPPOSITE_PORT[port], (place, entry)))
 
     def _collision(self, first: Sender, second: Sender, where: str) -> Problem:
         stream, where = self._stream_label(first), f"virtual channel {first.channel} at the {where}"
@@ -271,12 +260,22 @@ class _Program:
             )
             field = f"deployment.routers[{self._router_at[place]}].packet_table"
             yield problem("wrong_table", field, message)
-        for row, number in self._rows.items():
-            if number not in self._users:
-                message = (
-                    f"no stream reaches the row for {_row_name(row)} in the router at {row[0]}"
-                )
-                yield problem("wrong_table", self._row_field(number), message)
+        yield from self._check_rows_used()
+
+    def _check_rows_used(self) -> Problems:
+        unused = {
+            (place, *key)
+            for key, rows in self._rows.items()
+            for place, row in rows.items()
+            if not isinstance(row, Sender)
+        }
+        for place, index in self._router_at.items() if unused else ():
+            for at, row in enumerate(self.routers[index].packet_table):
+                if (place, row.input, row.virtual_channel) in unused:
+                    name = _row_name(row.input, row.virtual_channel)
+                    message = f"no stream reaches the row for {name} in the router at {place}"
+                    field = f"deployment.routers[{index}].packet_table[{at}]"
+                    yield problem("wrong_table", field, message)
 
     def _walk_merges(self) -> Problems:
         unused = {
@@ -327,8 +326,8 @@ class _Program:
         return (min(waiting), "is not connected to the root by any input port") if waiting else None
 
 
-def _row_name(key: tuple[Place, int, int]) -> str:
-    return f"virtual channel {key[2]} of its {_port_name(key[1])}"
+def _row_name(port: int, channel: int) -> str:
+    return f"virtual channel {channel} of its {_port_name(port)}"
 
 
 def _are_ports(ports: Sequence[int]) -> bool:
