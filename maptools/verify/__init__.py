@@ -25,10 +25,7 @@ def find_problems(
     stored Summary and required features are not checked: another tool's edit leaves them stale.
     """
     artifact = as_artifact(artifact)
-    mapping = artifact.copy().mapping
-    # Fields of a later minor version may be ignored, also when comparing copies of a message.
-    mapping.DiscardUnknownFields()
-    problems = check_mapping(mapping, artifact.params, figures, progress)
+    problems = check_mapping(artifact.mapping, artifact.params, figures, progress)
     return list(islice(problems, _MOST_PROBLEMS))
 
 

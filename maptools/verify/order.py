@@ -2,7 +2,11 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from copy import deepcopy
 from itertools import chain
+from typing import TypeVar
+
+from google.protobuf.message import Message
 
 from maptools.core import limits
 from maptools.core.params import ModelParams
@@ -66,12 +70,15 @@ from maptools.verify.tiles import check_ids, check_tiles, final_roots, tile_labe
 from maptools.verify.workload import Workload, workloads
 
 Checks = Iterator[Problems]
+_Message = TypeVar("_Message", bound=Message)
 
 
 def check_mapping(
     mapping: Mapping, params: ModelParams, figures: bool, progress: Progress
 ) -> Problems:
-    """Check a mapping that is the caller's to change."""
+    # A copy of the largest mappings takes most of a gigabyte, so it is made only if needed.
+    if is_stripped(mapping) or _has_unknown_fields(mapping):
+        mapping = _known_part(mapping)
     if not is_stripped(mapping):
         yield from first_failing(_reporting(_staged_parts(mapping, params, figures), progress))
         return
@@ -79,6 +86,18 @@ def check_mapping(
     for found in first_failing(_reporting(parts, progress)):
         found.field = _stored_field(found.field)
         yield found
+
+
+def _known_part(message: _Message) -> _Message:
+    """Fields of a later minor version may be ignored, also when comparing copies of a message."""
+    known = deepcopy(message)
+    known.DiscardUnknownFields()
+    return known
+
+
+def _has_unknown_fields(mapping: Mapping) -> bool:
+    stages = (stage for _, stage in mapping.ListFields() if isinstance(stage, Message))
+    return any(_known_part(stage) != stage for stage in stages)
 
 
 def _reporting(parts: Sequence[Checks], progress: Progress) -> Checks:
@@ -91,7 +110,9 @@ def _reporting(parts: Sequence[Checks], progress: Progress) -> Checks:
 
 
 def _staged_parts(mapping: Mapping, params: ModelParams, figures: bool) -> list[Checks]:
-    survey = Survey(mapping.ctg, mapping.layout, mapping.routing)
+    # Without programs, the checks add the DeviceGraph's bridges and schedule to the CTG.
+    ctg = mapping.ctg if mapping.ctg.programs else deepcopy(mapping.ctg)
+    survey = Survey(ctg, mapping.layout, mapping.routing)
     parts = [_model_checks(mapping, params)]
     if mapping.HasField("ctg"):
         parts.append(_ctg_checks(mapping, survey, params))
@@ -143,7 +164,7 @@ def _last_checks(mapping: Mapping, survey: Survey, figures: bool) -> Checks:
 
 
 def _ctg_checks(mapping: Mapping, survey: Survey, params: ModelParams) -> Checks:
-    ctg, device, field = mapping.ctg, mapping.device_graph, "ctg.tiles"
+    ctg, device, field = survey.ctg, mapping.device_graph, "ctg.tiles"
     origin, host, layers = mapping.origin_graph, mapping.host_graph, _layers_of(mapping)
     yield chain(check_ids(ctg.tiles, field), check_own_lists(ctg))
     if not ctg.programs:

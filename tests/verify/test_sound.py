@@ -16,7 +16,7 @@ from maptools.v1.mapping_pb2 import Mapping
 from maptools.verify import check, find_problems
 from tests.networks import EDGE_CASES, ROOT
 from tests.onnx_models import Model
-from tests.verify.subjects import INPUTS, compiled, stripped
+from tests.verify.subjects import INPUTS, compiled, in_programs, stripped
 
 
 def codes(artifact, **options):
@@ -172,3 +172,10 @@ def test_verification_reports_progress_and_can_be_cancelled(strip):
 
     with pytest.raises(KeyboardInterrupt):
         maptools.verify(artifact, progress=cancel)
+
+
+def test_a_whole_artifact_is_left_as_it_was():
+    for artifact in (compiled(True, replicated=True), in_programs()):
+        before = artifact.to_bytes()
+        assert find_problems(artifact) == []
+        assert artifact.to_bytes() == before
