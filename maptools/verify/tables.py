@@ -157,7 +157,7 @@ class _Program:
 
     def _outputs_field(self, place: Place, entry: int, channel: int) -> str:
         table = self.routers[index := self._router_at[place]].packet_table
-        at = [(row.input, row.virtual_channel) for row in table].index((entry, channel))
+        at = [(int(row.input), row.virtual_channel) for row in table].index((entry, channel))
         return f"deployment.routers[{index}].packet_table[{at}].outputs"
 
     def _read_pixels(self) -> Problems:
