@@ -1,6 +1,8 @@
 """Walking the routers' tables, with no help from the CTG or the routing."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import NamedTuple
 
 from maptools.core.enums import enum_word, enum_words
@@ -18,6 +20,8 @@ from maptools.verify.tiles import cluster_label, clusters_of, is_root, tile_labe
 
 _PORTS = frozenset(enum_words(Port.DESCRIPTOR))
 _LOCAL = Port.PORT_LOCAL
+
+_Ports = tuple[Port.ValueType, ...]
 
 
 class Sender(NamedTuple):
@@ -60,7 +64,8 @@ class Tables:
         self.pixels: dict[Sender, Rectangle] = {}
         # By the index of the cluster's root.
         self.merge_links: dict[int, list[Link]] = {}
-        self._programs: list[_Program] = []
+        # By program: who is heard at a local port, by place and virtual channel.
+        self._deliveries: list[dict[tuple[Place, int], Sender]] = []
 
     def check(self) -> Problems:
         return in_turn(
@@ -71,7 +76,7 @@ class Tables:
 
     def heard(self, tile: DeployedTile, channel: int) -> Sender:
         """Return whose stream a tile gets on a virtual channel that it reads."""
-        return self._programs[tile.program].deliveries[place_of(tile.position), channel]
+        return self._deliveries[tile.program][place_of(tile.position), channel]
 
     def _check_order(self) -> Problems:
         previous, count = 0, len(self.deployment.programs) or 1
@@ -87,9 +92,10 @@ class Tables:
 
     def _check_programs(self) -> Problems:
         members = tiles_by_program(self.tiles), routers_by_program(self.deployment)
-        self._programs = [_Program(self, *own) for own in zip(*members, strict=True)]
-        for number, program in enumerate(self._programs):
-            yield from in_program(program.check(), number, len(self._programs))
+        for number, own in enumerate(zip(*members, strict=True)):
+            program = _Program(self, *own)
+            self._deliveries.append(program.deliveries)
+            yield from in_program(program.check(), number, len(members[0]))
 
 
 class _Program:
@@ -102,8 +108,11 @@ class _Program:
         # Who is heard at a local port, by place and virtual channel.
         self.deliveries: dict[tuple[Place, int], Sender] = {}
         self._router_at = {place_of(self.routers[at].position): at for at in routers}
-        self._rows: dict[tuple[Place, int, int], tuple[list[Port.ValueType], str]] = {}
-        self._users: dict[tuple[Place, int, int], Sender] = {}
+        # By input port and virtual channel, and then by place, since there may be millions:
+        # the outputs of each row, or else the stream that has gone through it.
+        self._rows: dict[tuple[int, int], dict[Place, _Ports | Sender]] = defaultdict(dict)
+        # By output port and place, those found live.
+        self._links: dict[int, dict[Place, Link]] = defaultdict(dict)
 
     def check(self) -> Problems:
         return in_turn(
@@ -115,7 +124,9 @@ class _Program:
         )
 
     def _read_routers(self) -> Problems:
-        previous = (-1, -1)
+        previous, channels = (-1, -1), self.grid.channels
+        # Few lists of ports differ.
+        judged = cache(lambda ports: (ports, _are_ports(ports)))
         for index in self._own_routers:
             router = self.routers[index]
             field, place = f"deployment.routers[{index}]", place_of(router.position)
@@ -129,17 +140,25 @@ class _Program:
             if not router.packet_table and not router.HasField("merge"):
                 yield problem("wrong_table", field, f"{label} is listed, but has no table")
             for at, row in enumerate(router.packet_table):
-                path, outputs = f"{field}.packet_table[{at}]", list(row.outputs)
-                key = place, row.input, row.virtual_channel
-                yield from self.grid.check_channel(row.virtual_channel, path, label)
-                yield from _check_ports([row.input], f"{path}.input", label)
-                yield from _check_ports(outputs, f"{path}.outputs", label)
-                if key in self._rows:
-                    yield problem("wrong_table", path, f"{label} has two rows for {_row_name(key)}")
-                self._rows[key] = outputs, path
+                rows = self._rows[(entry := row.input), (channel := row.virtual_channel)]
+                outputs, are_sound = judged(tuple(row.outputs[:]))
+                if place in rows or not (are_sound and entry in _PORTS and channel < channels):
+                    path = f"{field}.packet_table[{at}]"
+                    yield from self.grid.check_channel(channel, path, label)
+                    yield from _check_ports([entry], f"{path}.input", label)
+                    yield from _check_ports(outputs, f"{path}.outputs", label)
+                    if place in rows:
+                        message = f"{label} has two rows for {_row_name(entry, channel)}"
+                        yield problem("wrong_table", path, message)
+                rows[place] = outputs
             if router.HasField("merge"):
-                yield from _check_ports(list(router.merge.inputs), f"{field}.merge.inputs", label)
+                yield from _check_ports(router.merge.inputs[:], f"{field}.merge.inputs", label)
                 yield from _check_ports([router.merge.output], f"{field}.merge.output", label)
+
+    def _outputs_field(self, place: Place, entry: int, channel: int) -> str:
+        table = self.routers[index := self._router_at[place]].packet_table
+        at = [(int(row.input), row.virtual_channel) for row in table].index((entry, channel))
+        return f"deployment.routers[{index}].packet_table[{at}].outputs"
 
     def _read_pixels(self) -> Problems:
         for index, tile in self._own_tiles.items():
@@ -174,32 +193,39 @@ class _Program:
     def _walk(self, sender: Sender, field: str) -> Problems:
         links = self._tables.packet_links[sender] = []
         stream, channel = self._stream_label(sender), sender.channel
-        frontier = [(place_of(self.tiles[sender.tile].position), _LOCAL, field)]
+        # With each port goes the row that sends to it.
+        frontier: list[tuple[Place, int, tuple[Place, int] | None]] = [
+            (place_of(self.tiles[sender.tile].position), _LOCAL, None)
+        ]
         while frontier:
-            place, entry, field = frontier.pop()
-            key, router = (place, entry, channel), f"the router at {place}"
-            if key not in self._rows:
-                message = f"{stream} is lost: {router} has no table row for {_row_name(key)}"
-                yield problem("wrong_table", field, message)
+            place, entry, before = frontier.pop()
+            rows = self._rows[entry, channel]
+            if (row := rows.get(place)) is None:
+                fault = f"the router at {place} has no table row for {_row_name(entry, channel)}"
+                path = field if before is None else self._outputs_field(*before, channel)
+                yield problem("wrong_table", path, f"{stream} is lost: {fault}")
                 continue
-            if key in self._users:
-                yield self._collision(self._users[key], sender, f"{_port_name(entry)} of {router}")
+            if isinstance(row, Sender):
+                where = f"{_port_name(entry)} of the router at {place}"
+                yield self._collision(row, sender, where)
                 continue
-            self._users[key] = sender
-            outputs, field = self._rows[key]
-            for port in outputs:
+            rows[place] = sender
+            for port in row:
                 if port == _LOCAL:
                     if (other := self.deliveries.get((place, channel))) is not None:
-                        yield self._collision(other, sender, f"local port of {router}")
+                        yield self._collision(other, sender, f"local port of the router at {place}")
                     self.deliveries[place, channel] = sender
-                elif fault := self.grid.link_fault(link := (place, _beyond(place, port))):
-                    message = (
-                        f"{router} sends {stream} out of its {_port_name(port)}, which {fault}"
-                    )
-                    yield problem("wrong_link", f"{field}.outputs", message)
-                else:
-                    links.append(link)
-                    frontier.append((link[1], OPPOSITE_PORT[port], f"{field}.outputs"))
+                    continue
+                if (link := self._links[port].get(place)) is None:
+                    if flaw := self.grid.link_fault(link := (place, _beyond(place, port))):
+                        way = f"out of its {_port_name(port)}, which {flaw}"
+                        message = f"the router at {place} sends {stream} {way}"
+                        path = self._outputs_field(place, entry, channel)
+                        yield problem("wrong_link", path, message)
+                        continue
+                    self._links[port][place] = link
+                links.append(link)
+                frontier.append((link[1], OPPOSITE_PORT[port], (place, entry)))
 
     def _collision(self, first: Sender, second: Sender, where: str) -> Problem:
         stream, where = self._stream_label(first), f"virtual channel {first.channel} at the {where}"
@@ -212,13 +238,14 @@ class _Program:
     def _check_deliveries(self) -> Problems:
         unread = dict(self.deliveries)
         for index, tile in self._own_tiles.items():
+            place = place_of(tile.position)
             parts = (
                 (path + inner, part)
                 for path, stream in tile_inputs(tile)
                 for inner, part in parts_of(stream)
             )
             for path, part in parts:
-                key = place_of(tile.position), part.virtual_channel
+                key = place, part.virtual_channel
                 if part.HasField("virtual_channel") and unread.pop(key, None) is None:
                     fault = "twice" if key in self.deliveries else "which no router table delivers"
                     message = (
@@ -233,12 +260,22 @@ class _Program:
             )
             field = f"deployment.routers[{self._router_at[place]}].packet_table"
             yield problem("wrong_table", field, message)
-        for row, (_, field) in self._rows.items():
-            if row not in self._users:
-                message = (
-                    f"no stream reaches the row for {_row_name(row)} in the router at {row[0]}"
-                )
-                yield problem("wrong_table", field, message)
+        yield from self._check_rows_used()
+
+    def _check_rows_used(self) -> Problems:
+        unused = {
+            (place, *key)
+            for key, rows in self._rows.items()
+            for place, row in rows.items()
+            if not isinstance(row, Sender)
+        }
+        for place, index in self._router_at.items() if unused else ():
+            for at, row in enumerate(self.routers[index].packet_table):
+                if (place, row.input, row.virtual_channel) in unused:
+                    name = _row_name(row.input, row.virtual_channel)
+                    message = f"no stream reaches the row for {name} in the router at {place}"
+                    field = f"deployment.routers[{index}].packet_table[{at}]"
+                    yield problem("wrong_table", field, message)
 
     def _walk_merges(self) -> Problems:
         unused = {
@@ -274,9 +311,9 @@ class _Program:
             merge = self.routers[index].merge
             if merge.output != output:
                 return place, f"sends to its {_port_name(merge.output)}, not {_port_name(output)}"
-            if _LOCAL not in merge.inputs:
+            if _LOCAL not in (inputs := merge.inputs[:]):
                 return place, "leaves out its local port"
-            for port in merge.inputs:
+            for port in inputs:
                 if port == _LOCAL:
                     continue
                 child = _beyond(place, port)
@@ -289,11 +326,15 @@ class _Program:
         return (min(waiting), "is not connected to the root by any input port") if waiting else None
 
 
-def _row_name(key: tuple[Place, int, int]) -> str:
-    return f"virtual channel {key[2]} of its {_port_name(key[1])}"
+def _row_name(port: int, channel: int) -> str:
+    return f"virtual channel {channel} of its {_port_name(port)}"
 
 
-def _check_ports(ports: list[Port.ValueType], field: str, label: str) -> Problems:
-    if not ports or len(_PORTS.intersection(ports)) < len(ports):
+def _are_ports(ports: Sequence[int]) -> bool:
+    return 0 < len(ports) == len(_PORTS.intersection(ports))
+
+
+def _check_ports(ports: Sequence[int], field: str, label: str) -> Problems:
+    if not _are_ports(ports):
         message = f"a table of {label} has a port that is missing, unknown or repeated"
         yield problem("wrong_table", field, message)

@@ -16,7 +16,7 @@ from maptools.v1.mapping_pb2 import Mapping
 from maptools.verify import check, find_problems
 from tests.networks import EDGE_CASES, ROOT
 from tests.onnx_models import Model
-from tests.verify.subjects import INPUTS, compiled, stripped
+from tests.verify.subjects import INPUTS, compiled, in_programs, stripped
 
 
 def codes(artifact, **options):
@@ -155,3 +155,27 @@ def test_the_manual_lists_every_code():
     page = (ROOT / "docs" / "verification.md").read_text().partition("## Codes")[2]
     assert used <= set(re.findall(r"`(\w+)`", page))
     assert set(re.findall(r"^\| `(\w+)`", page, re.MULTILINE)) <= used
+
+
+@pytest.mark.parametrize("strip", [False, True], ids=["whole", "stripped"])
+def test_verification_reports_progress_and_can_be_cancelled(strip):
+    artifact, reports = stripped(compiled()) if strip else compiled(), []
+    assert find_problems(artifact, progress=lambda *report: reports.append(report)) == []
+    tasks, dones, totals = zip(*reports, strict=True)
+    assert (set(tasks), set(totals)) == ({"check"}, {dones[-1]})
+    assert list(dones) == sorted(dones)
+    assert set(dones) == set(range(dones[-1] + 1))
+
+    def cancel(task, done, total):
+        if 0 < done < total:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        maptools.verify(artifact, progress=cancel)
+
+
+def test_a_whole_artifact_is_left_as_it_was():
+    for artifact in (compiled(True, replicated=True), in_programs()):
+        before = artifact.to_bytes()
+        assert find_problems(artifact) == []
+        assert artifact.to_bytes() == before
