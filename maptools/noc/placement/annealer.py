@@ -11,10 +11,11 @@ from functools import partial
 
 from maptools.noc.mesh import Mask, MeshGraph
 from maptools.noc.netlist import Netlist
+from maptools.noc.placement.global_placement import GlobalPlacer
 from maptools.noc.placement.initial import start_layout
 from maptools.noc.placement.legalizer import Legalizer
 from maptools.noc.placement.markov_chain import MarkovChain, Problem, build_kernels
-from maptools.noc.placement.schedule import Schedule
+from maptools.noc.placement.schedule import SPANNING_UP_TO, Melting, Tempering
 from maptools.noc.rng import new_rng
 from maptools.support.cores import available_cores
 from maptools.support.progress import Progress
@@ -23,8 +24,8 @@ _ELITES = 4
 _SELECT_EVERY = 4
 _LEGALIZING_ROUNDS = 10
 _LEGALIZER_PATIENCE = 1_000
-# While cooling, groups up to this size are priced by spanning trees.
-_SPANNING_UP_TO = 96
+# A larger netlist gets its overall shape from global placement.
+_MOST_TILES_TO_MELT = 500
 # A round of fewer moves is not worth a thread.
 _MOVES_FOR_A_THREAD = 2_000
 
@@ -45,7 +46,10 @@ class Annealer:
         self._patience = math.ceil(_LEGALIZER_PATIENCE * max(work, 1))
         problem, start = Problem(netlist, mesh, usable), start_layout(netlist, mesh, usable)
         build_kernels(problem, start, progress)
-        self._schedule = schedule = Schedule(problem, work)
+        melts = problem.tiles <= _MOST_TILES_TO_MELT
+        if not melts:
+            start = GlobalPlacer(problem, start, work, seed).run(progress)
+        self._schedule = schedule = (Melting if melts else Tempering)(problem, work)
         self._chains = [
             MarkovChain(problem, start, new_rng(seed, stream)) for stream in range(schedule.chains)
         ]
@@ -71,7 +75,7 @@ class Annealer:
 
     def _cool(self, pool: ThreadPoolExecutor) -> None:
         for chain in self._chains:
-            chain.set_spanning_limit(_SPANNING_UP_TO)
+            chain.set_spanning_limit(SPANNING_UP_TO)
         rounds = self._schedule.cooling_rounds
         while self._done < rounds and not self._at_bound():
             self._advance(pool, partial(self._schedule.cool, self._done / (rounds - 1)))

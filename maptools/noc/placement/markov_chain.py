@@ -72,6 +72,11 @@ class Problem:
         ends = self.cluster_of[self.groups.members[self.tiles :]]
         np.maximum.at(cluster_loads, ends, self.net_loads.repeat(self.sizes[self.clusters :]))
         self.loads: Floats = np.concatenate([cluster_loads, self.net_loads])
+        self.tile_loads: Floats = self.loads[self.cluster_of]
+        ranked = np.sort(self.tile_loads)
+        self.light_and_heavy = ranked[self.tiles // 10], ranked[self.tiles * 19 // 20]
+        # Few groups leave little to arrange, however many tiles they have.
+        self.difficulty = math.sqrt(self.tiles * len(members))
 
 
 def build_kernels(problem: Problem, nodes: list[int], progress: Progress) -> None:

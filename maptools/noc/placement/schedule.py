@@ -1,6 +1,7 @@
 """The annealer's schedule: how many moves each round has, and what each group weighs in it."""
 
 import math
+from abc import ABC, abstractmethod
 
 import numpy as np
 
@@ -37,48 +38,35 @@ _PENALTY_GROWTH, _PENALTY_DECAY, _LEGALIZING_GROWTH = 1.15, 0.98, 1.3
 _LEGALIZING_MOVES_PER_TILE = 100
 _COST_SMOOTHING = 0.7
 _FORBIDDEN = 1e30
+# While cooling, groups up to this size are priced by spanning trees.
+SPANNING_UP_TO = 96
+
+# Tempering's work, in the peers of the tiles that it moves.
+_PEERS_PER_UNIT, _PEERS_OF_NO_MOVE = 70_000, 10
+_TEMPERING_EXPONENT, _WARM, _COOL = 0.1, 0.45, 0.15
+_TEMPERING_TIGHTNESS, _TEMPERING_GROWTH = (1.5, 2.5), 1.07
+_PICK_EXPONENT, _SPLIT_PICKS, _PICKS_PER_TILE = 0.7, 3, 4
 
 
-class Schedule:
+class Schedule(ABC):
     """`elapsed` runs from 0 to 1 in each phase: cooling, and then refining."""
 
-    def __init__(self, problem: Problem, work: float) -> None:
-        self._problem = problem
-        tiles = problem.tiles
-        peers = float((problem.sizes.astype(np.float64) ** 2).sum()) / tiles
-        per_tile = work * min(
-            _SMALL_NETLIST_FACTOR * tiles**2,
-            _MOVES_PER_TILE * min(1, (_LARGE_NETLIST / tiles) ** 0.5),
-        )
-        per_tile *= min(1, _MANY_PEERS / peers)
-        self.chains = int(min(max(per_tile // _MOVES_PER_TILE_AND_CHAIN, 1), _MAX_CHAINS))
-        moves = tiles * per_tile / self.chains
+    def __init__(self, problem: Problem, moves: float, exponent: float, chains: int = 1) -> None:
+        self._problem, self.chains = problem, chains
         self.cooling_rounds = int(min(max(moves // 1000, _FEWEST_ROUNDS), _MOST_ROUNDS))
         self.refining_rounds = math.ceil(self.cooling_rounds * _REFINING_SHARE)
         self.moves = math.ceil(moves / (self.cooling_rounds + self.refining_rounds))
-
-        self._tiles: Ints = np.arange(tiles, dtype=np.int32)
-        ranked = np.sort(problem.loads[problem.cluster_of])
-        light, heavy = ranked[tiles // 10], ranked[tiles * 19 // 20]
+        self._tiles: Ints = np.arange(problem.tiles, dtype=np.int32)
+        self._picks = self._tiles
+        light, heavy = problem.light_and_heavy
         self._loads: Floats = problem.loads / light
-        self._weights: Floats = self._loads**_LOAD_EXPONENT
+        self._weights: Floats = self._loads**exponent
+        self._heavy = (heavy / light) ** exponent
         self._stiffness = np.maximum(problem.sizes[: problem.clusters] / _SMALL_CLUSTER, 1) ** 1.5
-        melt = tiles <= _MELT_UP_TO
-        self._molten_picks = _LIVELY_PICKS if melt else _MOLTEN_PICKS
-        self._hottest = (_MELTING_HOT if melt else _HOT) * (heavy / light) ** _LOAD_EXPONENT
 
+    @abstractmethod
     def cool(self, elapsed: float, chain: MarkovChain) -> None:
         """Anneal with clusters that may split, at a penalty that rises while they stay so."""
-        weights = self._weights / _between(self._hottest, _COLD, elapsed)
-        clusters, split = weights[: self._problem.clusters], chain.cluster_excess > 0
-        chain.penalty *= np.where(split & (clusters > _SETTING), _PENALTY_GROWTH, _PENALTY_DECAY)
-        np.maximum(chain.penalty, 1, out=chain.penalty)
-        picks = np.where(clusters < _MOLTEN, self._molten_picks, _LIVELY_PICKS)
-        picks[(clusters > _FROZEN) & ~split] = _FROZEN_PICKS
-        clusters *= self._stiffness * chain.penalty * _between(_LOOSE, _TIGHT, elapsed)
-        chain.run(weights, self._tiles.repeat(picks[self._problem.cluster_of]), self.moves)
-        cost = float((self._weights * chain.placement.excess).sum())
-        chain.smoothed_cost = _COST_SMOOTHING * chain.smoothed_cost + cost
 
     def legalize(self, chain: MarkovChain) -> None:
         """Move only the tiles of split clusters, at an ever higher penalty."""
@@ -91,10 +79,68 @@ class Schedule:
 
     def refine(self, elapsed: float, chain: MarkovChain) -> None:
         """Anneal a legal layout on the true loads, by moves that keep it legal."""
-        weights = self._loads / _between(_COLD, _COLD / 5, elapsed)
+        weights = self._loads / between(_COLD, _COLD / 5, elapsed)
         weights[: self._problem.clusters] = _FORBIDDEN
-        chain.run(weights, self._tiles, self.moves)
+        chain.run(weights, self._picks, self.moves)
 
 
-def _between(first: float, last: float, elapsed: float) -> float:
+class Melting(Schedule):
+    """For a netlist that is small enough to find its overall shape at exact prices."""
+
+    def __init__(self, problem: Problem, work: float) -> None:
+        tiles = problem.tiles
+        peers = float((problem.sizes.astype(np.float64) ** 2).sum()) / tiles
+        per_tile = work * min(
+            _SMALL_NETLIST_FACTOR * tiles**2,
+            _MOVES_PER_TILE * min(1, (_LARGE_NETLIST / tiles) ** 0.5),
+        )
+        per_tile *= min(1, _MANY_PEERS / peers)
+        chains = int(min(max(per_tile // _MOVES_PER_TILE_AND_CHAIN, 1), _MAX_CHAINS))
+        super().__init__(problem, tiles * per_tile / chains, _LOAD_EXPONENT, chains)
+        melt = tiles <= _MELT_UP_TO
+        self._molten_picks = _LIVELY_PICKS if melt else _MOLTEN_PICKS
+        self._hottest = (_MELTING_HOT if melt else _HOT) * self._heavy
+
+    def cool(self, elapsed: float, chain: MarkovChain) -> None:
+        weights = self._weights / between(self._hottest, _COLD, elapsed)
+        clusters, split = weights[: self._problem.clusters], chain.cluster_excess > 0
+        chain.penalty *= np.where(split & (clusters > _SETTING), _PENALTY_GROWTH, _PENALTY_DECAY)
+        np.maximum(chain.penalty, 1, out=chain.penalty)
+        picks = np.where(clusters < _MOLTEN, self._molten_picks, _LIVELY_PICKS)
+        picks[(clusters > _FROZEN) & ~split] = _FROZEN_PICKS
+        clusters *= self._stiffness * chain.penalty * between(_LOOSE, _TIGHT, elapsed)
+        chain.run(weights, self._tiles.repeat(picks[self._problem.cluster_of]), self.moves)
+        cost = float((self._weights * chain.placement.excess).sum())
+        chain.smoothed_cost = _COST_SMOOTHING * chain.smoothed_cost + cost
+
+
+class Tempering(Schedule):
+    """For a layout that has its overall shape. It is warmed only so far that this stays."""
+
+    def __init__(self, problem: Problem, work: float) -> None:
+        # A move takes about as long as the groups of its tiles are large.
+        sizes = problem.sizes.astype(np.float64)
+        times = (sizes * np.maximum(sizes / SPANNING_UP_TO, 1) ** 0.5).repeat(problem.sizes)
+        costs = _PEERS_OF_NO_MOVE + np.bincount(problem.groups.members, times, problem.tiles)
+        self._worth = problem.tile_loads**_PICK_EXPONENT / np.sqrt(costs)
+        moves = work * _PEERS_PER_UNIT * problem.difficulty / np.average(costs, weights=self._worth)
+        super().__init__(problem, moves, _TEMPERING_EXPONENT)
+        self._picks = weighted_picks(self._worth)
+
+    def cool(self, elapsed: float, chain: MarkovChain) -> None:
+        weights = self._weights / between(_WARM * self._heavy, _COOL, elapsed)
+        split = chain.cluster_excess > 0
+        chain.penalty[split] *= _TEMPERING_GROWTH
+        weights[: len(split)] *= chain.penalty * between(*_TEMPERING_TIGHTNESS, elapsed)
+        urgency = np.where(split[self._problem.cluster_of], _SPLIT_PICKS, 1)
+        chain.run(weights, weighted_picks(self._worth * urgency), self.moves)
+
+
+def weighted_picks(weights: Floats) -> Ints:
+    """Return a list of tiles in which each comes up about in proportion to its weight."""
+    ends = np.rint(np.cumsum(weights) * (_PICKS_PER_TILE / weights.mean())).astype(np.int64)
+    return np.arange(len(weights), dtype=np.int32).repeat(np.diff(ends, prepend=0))
+
+
+def between(first: float, last: float, elapsed: float) -> float:
     return float(first * (last / first) ** elapsed)
