@@ -24,8 +24,6 @@ _ELITES = 4
 _SELECT_EVERY = 4
 _LEGALIZING_ROUNDS = 10
 _LEGALIZER_PATIENCE = 1_000
-# A larger netlist gets its overall shape from global placement.
-_MOST_TILES_TO_MELT = 500
 # A round of fewer moves is not worth a thread.
 _MOVES_FOR_A_THREAD = 2_000
 
@@ -46,10 +44,9 @@ class Annealer:
         self._patience = math.ceil(_LEGALIZER_PATIENCE * max(work, 1))
         problem, start = Problem(netlist, mesh, usable), start_layout(netlist, mesh, usable)
         build_kernels(problem, start, progress)
-        melts = problem.tiles <= _MOST_TILES_TO_MELT
-        if not melts:
+        if not problem.melts:
             start = GlobalPlacer(problem, start, work, seed).run(progress)
-        self._schedule = schedule = (Melting if melts else Tempering)(problem, work)
+        self._schedule = schedule = (Melting if problem.melts else Tempering)(problem, work)
         self._chains = [
             MarkovChain(problem, start, new_rng(seed, stream)) for stream in range(schedule.chains)
         ]

@@ -11,7 +11,7 @@ import numpy as np
 
 from maptools.noc.mesh import Floats, Ints, Mask
 from maptools.noc.placement.markov_chain import Problem
-from maptools.noc.placement.moments import MOMENTS, find_split, swap_round
+from maptools.noc.placement.moments import MOMENTS, flood, swap_round
 from maptools.noc.placement.schedule import between, weighted_picks
 from maptools.noc.rng import Rng, new_rng
 from maptools.support.cores import available_cores
@@ -20,6 +20,7 @@ from maptools.support.progress import Progress
 
 _TASK = "placing roughly"
 _MOVES_PER_UNIT = 17_000
+_FEWEST_MOVES = 1_500
 _TEMPERATURES = 60
 # The first is relative to the heavy tiles, and the last to the light ones.
 _HOT, _COLD = 2.0, 0.23
@@ -34,6 +35,7 @@ _AREA_FACTOR = 0.68
 _PICK_EXPONENT = 0.55
 # A split cluster's weight grows once it is above this many temperatures.
 _SETTING, _PENALTY_GROWTH, _PENALTY_DECAY = 1.6, 1.11, 0.98
+_LEGALIZING_STEPS, _LEGALIZING_GROWTH = 30, 1.3
 # The range limit follows the share of swaps that are taken, as in VPR.
 _ACCEPTANCE = 0.24
 _TILES_PER_STRIP, _MOST_STRIPS, _PASSES_OF_STRIPS = 2_000, 16, 4
@@ -61,9 +63,12 @@ class GlobalPlacer:
         strips = min(max(problem.tiles // _TILES_PER_STRIP, 1), _MOST_STRIPS)
         self._rngs = [new_rng(seed, _FIRST_STREAM + strip) for strip in range(strips)]
         self._passes = _PASSES_OF_STRIPS if strips > 1 else 1
-        moves = work * _MOVES_PER_UNIT * problem.difficulty / (_TEMPERATURES * self._passes)
-        self._picks = weighted_picks(problem.tile_loads**_PICK_EXPONENT)
-        self._moves_per_pick = moves / len(self._picks)
+        # Heavy tiles are worth more moves, but the lightest need some too, to form their clusters.
+        worth = problem.tile_loads**_PICK_EXPONENT
+        moves = work * _MOVES_PER_UNIT * problem.difficulty * worth / worth.sum()
+        self._worth: Floats = np.maximum(moves, _FEWEST_MOVES * max(work, 1) ** 0.5)
+        self._picks: Ints = np.zeros(0, np.int32)
+        self._moves_per_pick = 0.0
         self._limit = self._widest = float(math.isqrt(problem.tiles))
 
     @property
@@ -73,18 +78,24 @@ class GlobalPlacer:
     def run(self, progress: Progress) -> list[int]:
         """Return a node for each tile. A few clusters may be split."""
         with announce_builds(progress):
-            self._anneal(self._usable, self._picks[:0], self._rngs[0])
-            self._split()
+            self._anneal(self._usable, self._picks, self._rngs[0])
+            self._strays()
         with ThreadPoolExecutor(min(available_cores(), len(self._rngs))) as pool:
-            for step in range(_TEMPERATURES):
-                self._weigh(step / (_TEMPERATURES - 1))
+            for step in range(_TEMPERATURES + _LEGALIZING_STEPS):
+                strays = self._strays()
+                # What detailed placement cannot move, it cannot mend either.
+                if step >= _TEMPERATURES and not (strays & self._problem.is_pinned).any():
+                    break
+                self._weigh(step, strays)
                 for number in range(self._passes):
-                    progress(_TASK, step, _TEMPERATURES)
+                    progress(_TASK, min(step, _TEMPERATURES - 1), _TEMPERATURES)
                     self._sweep(pool, step * self._passes + number)
         progress(_TASK, _TEMPERATURES, _TEMPERATURES)
         return self._nodes.tolist()
 
-    def _weigh(self, elapsed: float) -> None:
+    def _weigh(self, step: int, strays: Mask) -> None:
+        """Set the weights and the picks. After the last temperature, only split clusters move."""
+        elapsed, is_cold = min(step / (_TEMPERATURES - 1), 1), step >= _TEMPERATURES
         problem, moments, clusters = self._problem, self._moments, self._problem.clusters
         light, heavy = problem.light_and_heavy
         hottest = _HOT * (heavy / light) ** _LOAD_EXPONENT[0]
@@ -95,8 +106,17 @@ class GlobalPlacer:
         moments["weight"] = weights * np.where(is_large, _NET_WEIGHT, 1)
         moments["piece_weight"] = weights * is_large * _NET_PIECE_WEIGHT
 
-        is_late = self._split() & (weights[:clusters] > _SETTING)
-        self._penalty *= np.where(is_late, _PENALTY_GROWTH, _PENALTY_DECAY)
+        owners = problem.cluster_of
+        strays = strays & (weights[owners] > _SETTING * (not is_cold))
+        counts = np.bincount(owners, strays)
+        is_late = counts > 0
+        # However large a split cluster is, its strays get as many moves as all its tiles.
+        urgency = 1 + strays * (problem.sizes[:clusters] / np.maximum(counts, 1))[owners]
+        worth = self._worth * (is_late[owners] | (not is_cold))
+        self._picks = weighted_picks(worth * urgency)
+        self._moves_per_pick = worth.sum() / (len(self._picks) * _TEMPERATURES * self._passes)
+        growth = (_LEGALIZING_GROWTH, 1) if is_cold else (_PENALTY_GROWTH, _PENALTY_DECAY)
+        self._penalty *= np.where(is_late, *growth)
         np.maximum(self._penalty, 1, out=self._penalty)
         own, sizes = weights[:clusters] * self._penalty, problem.sizes[:clusters]
         # Each tile of a small cluster is pulled away by about as much, and has fewer to hold it.
@@ -104,12 +124,16 @@ class GlobalPlacer:
         moments["piece_weight"][:clusters] = own * between(*_CLUSTER_PIECE_WEIGHT, elapsed)
         moments["stiffness"][:clusters] = between(*_STIFFNESS, elapsed) / sizes**0.6
 
-    def _split(self) -> Mask:
-        problem, nodes = self._problem, self._nodes
+    def _strays(self) -> Mask:
+        """Mark the tiles that are apart from their root, or those with it if they are fewer."""
+        problem, nodes, owners = self._problem, self._nodes, self._problem.cluster_of
         cluster_at = np.full(len(problem.mesh.x), -1, np.int32)
-        cluster_at[nodes] = problem.cluster_of
+        cluster_at[nodes] = owners
         roots = problem.groups.members[problem.groups.member_start[: problem.clusters]]
-        return find_split(problem.mesh, cluster_at, nodes[roots], problem.sizes)
+        flood(problem.mesh, cluster_at, nodes[roots])
+        is_apart = cluster_at[nodes] >= 0
+        is_most = 2 * np.bincount(owners, is_apart) > problem.sizes[: problem.clusters]
+        return np.not_equal(is_apart, is_most[owners])
 
     def _sweep(self, pool: ThreadPoolExecutor, number: int) -> None:
         """Anneal each strip once. The cuts turn and shift, so that tiles can cross them."""

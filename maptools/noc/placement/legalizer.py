@@ -1,12 +1,15 @@
 """Legalization by ripple moves: detached tiles rejoin their cluster, and others step aside."""
 
 import random
+from collections import Counter
 
 from maptools.noc.mesh import Mask, MeshGraph
 from maptools.noc.netlist import Netlist
 
 # How often a stuck cluster starts again somewhere else, and does not force its way out.
 _RESTART_CHANCE = 0.3
+# In one search: the times that a cluster gives way, times the square of its size.
+_EFFORT_FOR_A_CLUSTER = 32**3
 
 
 class Legalizer:
@@ -47,14 +50,19 @@ class Legalizer:
         """
         ripples = [([node], {cluster}) for node in self._border(self._footprints[cluster])]
         seen = {ripple[0] for ripple, _ in ripples}
+        effort: Counter[int] = Counter()
         for ripple, takers in ripples:
             node = ripple[-1]
             if node not in self._tile_at:
                 return ripple
             owner = self._cluster_of[self._tile_at[node]]
-            rest = self._footprints[owner] - {node}
-            if owner in takers or (rest and not self._mesh.is_connected(sorted(rest))):
+            # Wherever a large cluster gives way, it can grow in about the same places.
+            if owner in takers or effort[owner] > _EFFORT_FOR_A_CLUSTER:
                 continue
+            rest = self._footprints[owner] - {node}
+            if rest and not self._mesh.is_connected(sorted(rest)):
+                continue
+            effort[owner] += len(rest) ** 2
             for there in self._border(rest or {node}):
                 if there not in seen:
                     seen.add(there)

@@ -26,6 +26,10 @@ from maptools.support.progress import Progress
 # around. This fraction of a link favours gaps with a bend, which have two.
 _STRAIGHT_GAP = 0.375
 _HEAVY_SHARE = 0.2
+# A larger netlist gets its overall shape from global placement.
+_MOST_TILES_TO_MELT = 500
+# The tiles of a larger group stay where that put them, since its exact price takes too long.
+_MOST_TO_PRICE = 120
 
 
 def _flatten(lists: list[list[int]]) -> tuple[Ints, Ints]:
@@ -75,6 +79,10 @@ class Problem:
         self.tile_loads: Floats = self.loads[self.cluster_of]
         ranked = np.sort(self.tile_loads)
         self.light_and_heavy = ranked[self.tiles // 10], ranked[self.tiles * 19 // 20]
+        self.melts = self.tiles <= _MOST_TILES_TO_MELT
+        self.is_pinned = np.zeros(self.tiles, np.bool_)
+        if not self.melts:
+            self.is_pinned[self.groups.members[self.sizes.repeat(self.sizes) > _MOST_TO_PRICE]] = True
         # Few groups leave little to arrange, however many tiles they have.
         self.difficulty = math.sqrt(self.tiles * len(members))
 
@@ -131,11 +139,12 @@ class MarkovChain:
         self.smoothed_cost = other.smoothed_cost
 
     def run(self, weights: Floats, picks: Ints, moves: int) -> None:
-        problem = self.problem
-        scratch = self._move, self._change, self._trees
-        run_round(
-            problem.mesh, problem.groups, self.placement, weights, picks, moves, self.rng, *scratch
-        )
+        """No move is made if `picks` is empty."""
+        problem, scratch = self.problem, (self._move, self._change, self._trees)
+        mesh = problem.mesh._replace(usable=problem.mesh.usable.copy())
+        mesh.usable[self.nodes[problem.is_pinned]] = False
+        moves *= len(picks) > 0
+        run_round(mesh, problem.groups, self.placement, weights, picks, moves, self.rng, *scratch)
 
     def excess_traffic(self) -> float:
         """Return the traffic above the bound; infinity while a cluster is split."""

@@ -111,7 +111,9 @@ def _cluster_arcs(at: Ints, site: int, row: int, own: int) -> int:
         *(at[up] == own, at[up + 1] == own, at[site + 1] == own, at[down + 1] == own),
         *(at[down] == own, at[down - 1] == own, at[site - 1] == own, at[up - 1] == own),
     )
-    return _count(arcs, 0)
+    # A hole would lower the Euler number, and a heavy cluster would gladly hold strays for that.
+    is_hole = (_count(arcs, 0) == 0) & (at[up] == own)
+    return _count(arcs, 0) + 2 * is_hole
 
 
 @helper
@@ -164,9 +166,9 @@ def _load(
 
 
 @lean_kernel
-def find_split(mesh: MeshArrays, cluster_at: Ints, roots: Ints, sizes: Ints) -> Mask:
-    """Tell for each cluster whether a flood from its root misses any of its tiles."""
-    split, reached = np.zeros(len(roots), np.bool_), np.empty(len(cluster_at), np.int32)
+def flood(mesh: MeshArrays, cluster_at: Ints, roots: Ints) -> None:
+    """Set `cluster_at` to -1 wherever a cluster's own tiles lead from its root."""
+    reached = np.empty(len(cluster_at), np.int32)
     for cluster in range(len(roots)):
         reached[0], cluster_at[roots[cluster]], done, count = roots[cluster], -1, 0, 1
         while done < count:
@@ -175,8 +177,6 @@ def find_split(mesh: MeshArrays, cluster_at: Ints, roots: Ints, sizes: Ints) -> 
                     reached[count], cluster_at[there] = there, -1
                     count += 1
             done += 1
-        split[cluster] = count < sizes[cluster]
-    return split
 
 
 @lean_kernel

@@ -42,19 +42,20 @@ _FORBIDDEN = 1e30
 SPANNING_UP_TO = 96
 
 # Tempering's work, in the peers of the tiles that it moves.
-_PEERS_PER_UNIT, _PEERS_OF_NO_MOVE = 70_000, 10
-_TEMPERING_EXPONENT, _WARM, _COOL = 0.1, 0.45, 0.15
-_TEMPERING_TIGHTNESS, _TEMPERING_GROWTH = (1.5, 2.5), 1.07
-_PICK_EXPONENT, _SPLIT_PICKS, _PICKS_PER_TILE = 0.7, 3, 4
+_PEERS_PER_UNIT, _PEERS_OF_NO_MOVE, _QUICK_GROUP = 70_000, 10, 48
+_TEMPERING_EXPONENT, _WARM, _COOL = 0.1, 0.42, 0.19
+_TEMPERING_TIGHTNESS, _TEMPERING_GROWTH = (1.55, 2.0), 1.08
+_TEMPERING_REFINING_SHARE = 0.17
+_PICK_EXPONENT, _SPLIT_PICKS, _PICKS_PER_TILE = 0.65, 2.5, 4
 
 
 class Schedule(ABC):
     """`elapsed` runs from 0 to 1 in each phase: cooling, and then refining."""
 
-    def __init__(self, problem: Problem, moves: float, exponent: float, chains: int = 1) -> None:
+    def __init__(self, problem: Problem, moves: float, exponent: float, refining: float, chains: int = 1) -> None:
         self._problem, self.chains = problem, chains
         self.cooling_rounds = int(min(max(moves // 1000, _FEWEST_ROUNDS), _MOST_ROUNDS))
-        self.refining_rounds = math.ceil(self.cooling_rounds * _REFINING_SHARE)
+        self.refining_rounds = math.ceil(self.cooling_rounds * refining)
         self.moves = math.ceil(moves / (self.cooling_rounds + self.refining_rounds))
         self._tiles: Ints = np.arange(problem.tiles, dtype=np.int32)
         self._picks = self._tiles
@@ -74,7 +75,7 @@ class Schedule(ABC):
         chain.penalty[split] *= _LEGALIZING_GROWTH
         weights = self._weights / _COLD
         weights[: self._problem.clusters] *= self._stiffness * chain.penalty * _TIGHT
-        picks = self._tiles[split[self._problem.cluster_of]]
+        picks = self._tiles[split[self._problem.cluster_of] & ~self._problem.is_pinned]
         chain.run(weights, picks, min(_LEGALIZING_MOVES_PER_TILE * len(picks), self.moves))
 
     def refine(self, elapsed: float, chain: MarkovChain) -> None:
@@ -96,7 +97,7 @@ class Melting(Schedule):
         )
         per_tile *= min(1, _MANY_PEERS / peers)
         chains = int(min(max(per_tile // _MOVES_PER_TILE_AND_CHAIN, 1), _MAX_CHAINS))
-        super().__init__(problem, tiles * per_tile / chains, _LOAD_EXPONENT, chains)
+        super().__init__(problem, tiles * per_tile / chains, _LOAD_EXPONENT, _REFINING_SHARE, chains)
         melt = tiles <= _MELT_UP_TO
         self._molten_picks = _LIVELY_PICKS if melt else _MOLTEN_PICKS
         self._hottest = (_MELTING_HOT if melt else _HOT) * self._heavy
@@ -120,11 +121,13 @@ class Tempering(Schedule):
     def __init__(self, problem: Problem, work: float) -> None:
         # A move takes about as long as the groups of its tiles are large.
         sizes = problem.sizes.astype(np.float64)
-        times = (sizes * np.maximum(sizes / SPANNING_UP_TO, 1) ** 0.5).repeat(problem.sizes)
+        times = (sizes * np.maximum(sizes / _QUICK_GROUP, 1)).repeat(problem.sizes)
         costs = _PEERS_OF_NO_MOVE + np.bincount(problem.groups.members, times, problem.tiles)
         self._worth = problem.tile_loads**_PICK_EXPONENT / np.sqrt(costs)
-        moves = work * _PEERS_PER_UNIT * problem.difficulty / np.average(costs, weights=self._worth)
-        super().__init__(problem, moves, _TEMPERING_EXPONENT)
+        self._worth[problem.is_pinned] = 0
+        cost = np.average(costs, weights=self._worth) if self._worth.any() else math.inf
+        moves = work * _PEERS_PER_UNIT * problem.difficulty / cost
+        super().__init__(problem, moves, _TEMPERING_EXPONENT, _TEMPERING_REFINING_SHARE)
         self._picks = weighted_picks(self._worth)
 
     def cool(self, elapsed: float, chain: MarkovChain) -> None:
@@ -138,7 +141,7 @@ class Tempering(Schedule):
 
 def weighted_picks(weights: Floats) -> Ints:
     """Return a list of tiles in which each comes up about in proportion to its weight."""
-    ends = np.rint(np.cumsum(weights) * (_PICKS_PER_TILE / weights.mean())).astype(np.int64)
+    ends = np.rint(np.cumsum(weights) * (_PICKS_PER_TILE / (weights.mean() or 1))).astype(np.int64)
     return np.arange(len(weights), dtype=np.int32).repeat(np.diff(ends, prepend=0))
 
 

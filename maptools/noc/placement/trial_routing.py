@@ -7,8 +7,8 @@ from maptools.support.progress import Progress
 
 # A layout with this much more traffic than the best is not worth routing.
 _CLOSE = 1.1
-# With more nets, trials take long, and one net's detour hardly shows in the total.
-_MOST_NETS = 200
+# With more nets or tiles, trials take long, and one net's detour hardly shows in the total.
+_MOST_NETS, _MOST_TILES = 200, 500
 # They are still worth it where this many of the heaviest net would overload a link.
 _NEAR_CAPACITY = 2
 # A cast and a gather into one tile take this many, so another layout would hardly need fewer.
@@ -28,7 +28,8 @@ def pick_by_routing(
     bound = sum(net.load * len(net.targets) for net in netlist.nets)
     close = [entry for entry in elites if bound + entry[0] <= _CLOSE * (bound + elites[0][0])]
     heaviest = max((net.load for net in netlist.nets), default=0)
-    matters = 0 < len(netlist.nets) <= _MOST_NETS or heaviest * _NEAR_CAPACITY > mesh.capacity
+    is_small = 0 < len(netlist.nets) <= _MOST_NETS and len(netlist.tiles) <= _MOST_TILES
+    matters = is_small or heaviest * _NEAR_CAPACITY > mesh.capacity
     if len(close) == 1 or not matters:
         return close[0][1]
 

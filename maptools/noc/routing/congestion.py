@@ -16,6 +16,7 @@ from maptools.support.progress import Progress
 _CONGESTED_GROWTH, _GENERAL_GROWTH = 1.5, 1.15
 # How many channels a net in conflict searches on, besides its own.
 _OTHER_CHANNELS = 2
+_SHORT_TREE = 24
 
 
 class Congestion:
@@ -33,7 +34,7 @@ class Congestion:
         ]
         self._resources = 6 * mesh.node_count
         self._rng = new_rng(seed)
-        self._search = new_search(mesh.node_count)
+        self._search = new_search(mesh)
         self._tree = np.zeros(mesh.node_count, np.int32)
         self.restart([np.zeros(0, np.int32)] * len(nets), math.inf)
 
@@ -75,6 +76,8 @@ class Congestion:
     def reroute(self, index: int, tries: int, crowding: float = 0.0) -> None:
         """Give a net the cheapest tree and channel that `tries` searches find."""
         old = self.trees[index]
+        # A search varies a long tree little.
+        tries = math.ceil(tries / self.search_work(index) ** 2)
         self._occupy(index, -1)
         best = math.inf
         for channel in self._promising_channels(index):
@@ -98,6 +101,10 @@ class Congestion:
                 best, self.channels[index] = cost, channel
                 self.trees[index] = self._tree[:length].copy()
         self._occupy(index, 1)
+
+    def search_work(self, index: int) -> float:
+        """Return how many short trees' searches one for this net takes."""
+        return max(len(self.trees[index]) / _SHORT_TREE, 1)
 
     def _promising_channels(self, index: int) -> list[int]:
         own = self.channels[index]

@@ -27,6 +27,7 @@ _TRIES = 24
 _TRIES_IN_CONFLICT = 3
 _PEAK_ATTEMPTS = 4
 _STEPS = 3
+_FEW_CHANNELS = 6
 
 
 class Solution(NamedTuple):
@@ -70,7 +71,7 @@ class PathFinder:
         self._mesh, self._limit, self._progress = mesh, mesh.channel_limit, progress
         self._rounds = math.ceil(_ROUNDS * math.sqrt(work))
         self._tries = math.ceil(_TRIES * math.sqrt(work))
-        self._budget = math.sqrt(work) * (_REROUTES + _REROUTES_PER_NET * len(nets))
+        self._patience = math.sqrt(work)
         self._step = 0
 
     def run(self) -> Solution:
@@ -119,25 +120,31 @@ class PathFinder:
 
     def _drop_channels(self, best: Solution, capacity: float) -> Solution:
         self._step = 2
-        solution, fewest = best, self._congestion.fewest_channels()
+        solution, fewest, may_leap = best, self._congestion.fewest_channels(), True
         while (count := solution.channel_count - 1) >= fewest:
+            # Far above the fewest, channels are easy to save, and each step costs a negotiation.
+            count -= may_leap * max(count - max(fewest, _FEW_CHANNELS) + 1, 0) * 2 // 3
             channels = [
                 channel if channel < count else index % count
                 for index, channel in enumerate(solution.channels)
             ]
             self._congestion.restart(solution.trees, capacity, channels)
-            if not self._negotiate(_PATIENCE_OVER_LIMIT if count >= self._limit else 1):
+            patience = _PATIENCE_OVER_LIMIT if count >= self._limit else 1
+            solution = self._solution() if self._negotiate(patience) else best
+            if self._rank(solution) < self._rank(best):
+                best = solution
+            elif count < best.channel_count - 1:
+                solution, may_leap = best, False
+            else:
                 break
-            solution = self._solution()
-            if self._rank(solution) >= self._rank(best):
-                break
-            best = solution
         return best
 
     def _negotiate(self, patience: int = 1) -> bool:
         """Raise costs and reroute until nothing is overloaded or shared. Tell if that came."""
         congestion = self._congestion
-        fewest, stalled, reroutes = math.inf, 0, 0
+        fewest, stalled, reroutes = math.inf, 0, 0.0
+        all_once = sum(map(congestion.search_work, congestion.heaviest_first))
+        budget = self._patience * patience * (_REROUTES + _REROUTES_PER_NET * all_once)
         for _ in range(_MOST_ROUNDS):
             congested = congestion.raise_costs()
             if not congested:
@@ -146,10 +153,10 @@ class PathFinder:
                 return True
             stalled = 0 if len(congested) < fewest else stalled + 1
             fewest = min(fewest, len(congested))
-            if stalled > self._rounds * patience or reroutes > self._budget * patience:
+            if stalled > self._rounds * patience or reroutes > budget:
                 return False
             self._progress("routing", self._step, _STEPS)
-            reroutes += len(congested)
+            reroutes += sum(map(congestion.search_work, congested))
             for index in congested:
                 congestion.reroute(index, _TRIES_IN_CONFLICT)
         return False

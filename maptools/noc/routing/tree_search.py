@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from maptools.noc.mesh import Floats, Ints
+from maptools.noc.mesh import Floats, Ints, MeshGraph
 from maptools.noc.rng import Rng, uniform
 from maptools.support.kernels import helper, lean_kernel
 
@@ -14,6 +14,9 @@ from maptools.support.kernels import helper, lean_kernel
 # So it varies that tree here and there, and does not start afresh.
 _NOISE = 0.35
 _NOISE_ON_OLD_TREE = 0.25
+
+# The sides of the box around the targets, and the least cost of a link.
+_Goal = tuple[int, int, int, int, float]
 
 
 class LinkCosts(NamedTuple):
@@ -36,21 +39,29 @@ class Search(NamedTuple):
     # A node's distance and entry count only while its mark equals the last one, which is no node's.
     marks: NDArray[np.int64]
     distances: Floats
+    # The distance, and the least that it then costs to reach the box around the targets.
+    keys: Floats
     entries: Ints
     wanted: NDArray[np.bool_]
     on_old_tree: NDArray[np.bool_]
-    # A binary heap of nodes by distance, and each node's place in it or -1.
+    # A binary heap of nodes by key, and each node's place in it or -1.
     heap: Ints
     places: Ints
     # The links of the tree being grown.
     links: Ints
+    x: Ints
+    y: Ints
 
 
-def new_search(nodes: int) -> Search:
+def new_search(mesh: MeshGraph) -> Search:
+    nodes = mesh.node_count
     entries, heap, places, links = np.zeros((4, nodes), np.int32)
     wanted, on_old_tree = np.zeros((2, nodes), np.bool_)
     marks = np.zeros(nodes + 1, np.int64)
-    return Search(marks, np.zeros(nodes), entries, wanted, on_old_tree, heap, places, links)
+    distances, keys = np.zeros((2, nodes))
+    return Search(
+        marks, distances, keys, entries, wanted, on_old_tree, heap, places, links, mesh.x, mesh.y
+    )
 
 
 @lean_kernel
@@ -117,13 +128,17 @@ def _grow(
     rng: Rng,
     search: Search,
 ) -> int:
-    """Join the nearest target to the tree until none is left, in one run of Dijkstra's search."""
+    """Join the nearest target to the tree until none is left, in one run of A*."""
     marks, distances, entries = search.marks, search.distances, search.entries
     marks[-1] += 1
+    left = right = search.x[targets[0]]
+    top = bottom = search.y[targets[0]]
     for index in range(len(targets)):
         search.wanted[targets[index]] = True
-    missing, length = len(targets), 0
-    queued = _decrease_key(search, 0, source, 0.0)
+        x, y = search.x[targets[index]], search.y[targets[index]]
+        left, right, top, bottom = min(left, x), max(right, x), min(top, y), max(bottom, y)
+    missing, length, goal = len(targets), 0, (left, right, top, bottom, load)
+    queued = _decrease_key(search, 0, source, 0.0, goal)
     while missing > 0 and queued > 0:
         node = _pop_nearest(search, queued)
         queued -= 1
@@ -133,7 +148,7 @@ def _grow(
             while distances[node] > 0:
                 search.links[length] = entries[node]
                 length += 1
-                queued = _decrease_key(search, queued, node, 0.0)
+                queued = _decrease_key(search, queued, node, 0.0, goal)
                 node = entries[node] >> 2
             continue
         for link in range(4 * node, 4 * node + 4):
@@ -145,12 +160,12 @@ def _grow(
                     cost += load * spread * uniform(rng)
                 if marks[there] != marks[-1] or distances[node] + cost < distances[there]:
                     entries[there] = link
-                    queued = _decrease_key(search, queued, there, distances[node] + cost)
+                    queued = _decrease_key(search, queued, there, distances[node] + cost, goal)
     return length
 
 
 @helper
-def _decrease_key(search: Search, queued: int, node: int, distance: float) -> int:
+def _decrease_key(search: Search, queued: int, node: int, distance: float, goal: _Goal) -> int:
     """Lower a node's distance, queueing it if need be. Return the length of the queue."""
     heap, places = search.heap, search.places
     place = places[node]
@@ -158,7 +173,10 @@ def _decrease_key(search: Search, queued: int, node: int, distance: float) -> in
         place = queued
         queued += 1
     search.marks[node], search.distances[node] = search.marks[-1], distance
-    while place > 0 and search.distances[heap[(place - 1) >> 1]] > distance:
+    (left, right, top, bottom, load), x, y = goal, search.x[node], search.y[node]
+    key = distance + load * (max(left - x, x - right, 0) + max(top - y, y - bottom, 0))
+    search.keys[node] = key
+    while place > 0 and search.keys[heap[(place - 1) >> 1]] > key:
         heap[place] = heap[(place - 1) >> 1]
         places[heap[place]] = place
         place = (place - 1) >> 1
@@ -168,13 +186,13 @@ def _decrease_key(search: Search, queued: int, node: int, distance: float) -> in
 
 @helper
 def _pop_nearest(search: Search, queued: int) -> int:
-    heap, places, distances = search.heap, search.places, search.distances
+    heap, places, keys = search.heap, search.places, search.keys
     nearest, last, place = heap[0], heap[queued - 1], 0
     while 2 * place + 2 < queued:
         child = 2 * place + 1
-        if child + 1 < queued - 1 and distances[heap[child + 1]] < distances[heap[child]]:
+        if child + 1 < queued - 1 and keys[heap[child + 1]] < keys[heap[child]]:
             child += 1
-        if distances[heap[child]] >= distances[last]:
+        if keys[heap[child]] >= keys[last]:
             break
         heap[place] = heap[child]
         places[heap[place]] = place
