@@ -19,7 +19,7 @@ from maptools.support.kernels import announce_builds
 from maptools.support.progress import Progress
 
 _TASK = "placing roughly"
-_MOVES_PER_UNIT = 17_000
+_MOVES_PER_UNIT = 16_000
 _FEWEST_MOVES = 1_500
 _TEMPERATURES = 60
 # The first is relative to the heavy tiles, and the last to the light ones.

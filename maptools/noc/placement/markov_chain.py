@@ -30,6 +30,7 @@ _HEAVY_SHARE = 0.2
 _MOST_TILES_TO_MELT = 500
 # The tiles of a larger group stay where that put them, since its exact price takes too long.
 _MOST_TO_PRICE = 120
+_LEAST_DIFFICULTY = 100
 
 
 def _flatten(lists: list[list[int]]) -> tuple[Ints, Ints]:
@@ -82,9 +83,11 @@ class Problem:
         self.melts = self.tiles <= _MOST_TILES_TO_MELT
         self.is_pinned = np.zeros(self.tiles, np.bool_)
         if not self.melts:
-            self.is_pinned[self.groups.members[self.sizes.repeat(self.sizes) > _MOST_TO_PRICE]] = True
+            self.is_pinned[self.groups.members[self.sizes.repeat(self.sizes) > _MOST_TO_PRICE]] = (
+                True
+            )
         # Few groups leave little to arrange, however many tiles they have.
-        self.difficulty = math.sqrt(self.tiles * len(members))
+        self.difficulty = _LEAST_DIFFICULTY + math.sqrt(self.tiles * len(members))
 
 
 def build_kernels(problem: Problem, nodes: list[int], progress: Progress) -> None:

@@ -52,7 +52,9 @@ _PICK_EXPONENT, _SPLIT_PICKS, _PICKS_PER_TILE = 0.65, 2.5, 4
 class Schedule(ABC):
     """`elapsed` runs from 0 to 1 in each phase: cooling, and then refining."""
 
-    def __init__(self, problem: Problem, moves: float, exponent: float, refining: float, chains: int = 1) -> None:
+    def __init__(
+        self, problem: Problem, moves: float, exponent: float, refining: float, chains: int = 1
+    ) -> None:
         self._problem, self.chains = problem, chains
         self.cooling_rounds = int(min(max(moves // 1000, _FEWEST_ROUNDS), _MOST_ROUNDS))
         self.refining_rounds = math.ceil(self.cooling_rounds * refining)
@@ -97,7 +99,9 @@ class Melting(Schedule):
         )
         per_tile *= min(1, _MANY_PEERS / peers)
         chains = int(min(max(per_tile // _MOVES_PER_TILE_AND_CHAIN, 1), _MAX_CHAINS))
-        super().__init__(problem, tiles * per_tile / chains, _LOAD_EXPONENT, _REFINING_SHARE, chains)
+        super().__init__(
+            problem, tiles * per_tile / chains, _LOAD_EXPONENT, _REFINING_SHARE, chains
+        )
         melt = tiles <= _MELT_UP_TO
         self._molten_picks = _LIVELY_PICKS if melt else _MOLTEN_PICKS
         self._hottest = (_MELTING_HOT if melt else _HOT) * self._heavy

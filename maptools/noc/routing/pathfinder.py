@@ -28,6 +28,8 @@ _TRIES_IN_CONFLICT = 3
 _PEAK_ATTEMPTS = 4
 _STEPS = 3
 _FEW_CHANNELS = 6
+# A step that saves a smaller share of the channels is not tried.
+_FINEST_STRIDE = 0.15
 
 
 class Solution(NamedTuple):
@@ -120,22 +122,20 @@ class PathFinder:
 
     def _drop_channels(self, best: Solution, capacity: float) -> Solution:
         self._step = 2
-        solution, fewest, may_leap = best, self._congestion.fewest_channels(), True
-        while (count := solution.channel_count - 1) >= fewest:
+        fewest, stride = self._congestion.fewest_channels(), best.channel_count
+        while best.channel_count > fewest:
             # Far above the fewest, channels are easy to save, and each step costs a negotiation.
-            count -= may_leap * max(count - max(fewest, _FEW_CHANNELS) + 1, 0) * 2 // 3
+            stride = min(stride, max((best.channel_count - max(fewest, _FEW_CHANNELS)) * 2 // 3, 1))
+            count, is_over = best.channel_count - stride, best.channel_count > self._limit
             channels = [
                 channel if channel < count else index % count
-                for index, channel in enumerate(solution.channels)
+                for index, channel in enumerate(best.channels)
             ]
-            self._congestion.restart(solution.trees, capacity, channels)
-            patience = _PATIENCE_OVER_LIMIT if count >= self._limit else 1
-            solution = self._solution() if self._negotiate(patience) else best
-            if self._rank(solution) < self._rank(best):
+            self._congestion.restart(best.trees, capacity, channels)
+            found = self._negotiate(_PATIENCE_OVER_LIMIT if is_over else 1)
+            if found and self._rank(solution := self._solution()) < self._rank(best):
                 best = solution
-            elif count < best.channel_count - 1:
-                solution, may_leap = best, False
-            else:
+            elif (stride := stride // 2) <= (0 if is_over else count * _FINEST_STRIDE):
                 break
         return best
 
