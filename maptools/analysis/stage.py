@@ -171,13 +171,13 @@ def _simulate(
         yield (
             "simulated_in_bursts",
             f"an image has too many pixels to simulate one by one, so up to {burst:,} moved as "
-            "one; the rate, the latency and the buffer sizes are bounds on the safe side",
+            "one; the rate may be higher, and the latency, the buffers and their area smaller",
         )
     if timeline.is_extrapolated:
         yield (
             "latency_extrapolated",
             "a frame has too many images to simulate them all, so its latency is extrapolated "
-            "from the first ones",
+            "from the first ones, and is only an estimate",
         )
     slowed = f"the rate{work.where} is {rate / bound:.1%} of what the slowest part allows"
     if shortfalls:

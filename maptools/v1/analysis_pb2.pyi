@@ -338,14 +338,15 @@ class Analysis(_message.Message):
     """0 if each pixel was simulated by itself. Otherwise an image has too many for that, and
     up to this many moved as one burst, which takes its buffer space when its first pixel would
     and arrives when its last would. The figures are then bounds on the safe side: the buffers are
-    enough for the rate, but smaller ones may be too, so a shortfall may not be real. The chip may
-    be faster than the rate and the times say. Only where streams wait for each other on a link
-    can single pixels take it in another order, and end a little later. With `programs`, this is
-    their largest.
+    enough for the rate, but smaller ones may be too, so the area may be too large and a shortfall
+    may not be real. The chip may be faster than the rate and the times say. Only where streams
+    wait for each other on a link can single pixels take it in another order, and be a little
+    slower. With `programs`, this is their largest.
     """
     latency_extrapolated: _builtins.bool
     """True if a frame has too many images to simulate them all. The latencies and the end times are
-    then extrapolated from its first images. With `programs`, it is true if it is for any.
+    then extrapolated from its first images, and are no bounds.
+    With `programs`, it is true if it is for any.
     """
     @_builtins.property
     def bottleneck(self) -> Global___ResourceUse:

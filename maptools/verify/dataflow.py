@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 from maptools.v1.chip_pb2 import TileBuffers
@@ -67,24 +67,26 @@ class Node(NamedTuple):
     pool: Queue | None = None
 
 
-def nodes_of(work: Workload) -> list[Node]:
-    """Return the nodes with producers first, or none if their pixels are too many to follow."""
-    builder = _Builder(work)
-    clusters = list(clusters_of(work.deployed))
-    pixels = sum(node.images * math.prod(node.sent.size) for node in builder.nodes)
-    for root in (work.tiles[cluster[0]] for cluster in clusters):
+def can_follow(work: Workload) -> bool:
+    """Say if there are few enough pixels to derive what each waits for."""
+    pixels = sum(b.view.images * b.view.shape.height * b.view.shape.width for b in work.bridges)
+    for root in (work.tiles[cluster[0]] for cluster in clusters_of(work.deployed)):
         sizes = root.footprint.summed.size, root.footprint.sent.size
         pixels += root.images * max(map(math.prod, sizes))
-    if pixels > _MOST_PIXELS:
-        return []
-    for cluster in clusters:
+    return pixels <= _MOST_PIXELS
+
+
+def nodes_of(work: Workload, is_sampled: bool) -> list[Node]:
+    """Return the nodes with producers first. `is_sampled` is that of `demand_of`."""
+    builder = _Builder(work, is_sampled)
+    for cluster in clusters_of(work.deployed):
         builder.add(cluster)
     return builder.nodes
 
 
 class _Builder:
-    def __init__(self, work: Workload) -> None:
-        self._work, self._demand_of = work, cache(demand_of)
+    def __init__(self, work: Workload, is_sampled: bool) -> None:
+        self._work, self._demand_of = work, cache(partial(demand_of, is_sampled=is_sampled))
         self._buffers = [tile.buffers for tile in work.deployed]
         self.nodes: list[Node] = []
         self._bridges: dict[int, int] = {}

@@ -27,7 +27,7 @@ from maptools.verify.connections import check_connections
 from maptools.verify.costs import check_costs
 from maptools.verify.coverage import check_coverage
 from maptools.verify.cuts import check_cut_names, check_cut_values, check_cuts, check_kinds
-from maptools.verify.dataflow import nodes_of
+from maptools.verify.dataflow import can_follow, nodes_of
 from maptools.verify.deployment import check_copies, check_hardware, check_tables_follow_routes
 from maptools.verify.device import check_bridges, check_wiring
 from maptools.verify.element_order import check_element_orders
@@ -328,8 +328,10 @@ def _work_checks(analysis: Analysis | None, work: Workload, grid: Grid) -> Check
     """Check one program, as if it were alone."""
     if analysis is not None:
         yield check_analysis(analysis, work, grid)
-    nodes = nodes_of(work) if any(tile.HasField("buffers") for tile in work.deployed) else []
+    is_sized, is_sampled = any(t.HasField("buffers") for t in work.deployed), not can_follow(work)
+    nodes = nodes_of(work, is_sampled) if is_sized else []
     yield check_least_sizes(nodes, work)
+    nodes = [] if is_sampled else nodes
     yield check_branches(nodes, work)
     # A stripped artifact may lack its chip.
     if analysis is not None and work.chip.HasField("timing"):

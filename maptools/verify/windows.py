@@ -14,6 +14,8 @@ from maptools.verify.operators import Size, size_of
 from maptools.verify.pixels import Area
 from maptools.verify.problems import Span
 
+_SAMPLED_ROWS = 16
+
 
 class Slide(NamedTuple):
     """A window along one axis, which gets the inputs `given` and computes `outputs`.
@@ -100,14 +102,20 @@ def _taps(slide: Slide, nothing: int) -> tuple[Array, Array]:
     return firsts.repeat(slide.repeats)[: slide.most], lasts.repeat(slide.repeats)[: slide.most]
 
 
-def demand_of(window: Window, part: Area) -> Demand:
-    """Count only the inputs in `part`. They still wait their turn among all that is given."""
+def demand_of(window: Window, part: Area, is_sampled: bool = False) -> Demand:
+    """Count only the inputs in `part`. They still wait their turn among all that is given.
+
+    If it `is_sampled`, only `span` means anything, and the true one may be larger.
+    """
     given = Area(window[0].given, window[1].given)
     width, count = given.size[1], math.prod(given.size)
     if window == pixelwise(part):
-        counts = np.arange(count + 1)
+        counts = np.arange(0 if is_sampled else count + 1)
         return Demand(counts, counts, 1, True)
     (top, bottom), (left, right) = (_taps(slide, count) for slide in window)
+    if is_sampled:
+        rows = np.linspace(0, len(top) - 1, min(len(top), _SAMPLED_ROWS)).astype(np.int64)
+        top, bottom = top[rows], bottom[rows]
     # An output that reads only zeros falls outside the picture, and so changes no extreme.
     needed = np.maximum.accumulate(np.append(0, bottom[:, None] * width + right + 1))
     oldest = np.append(top[:, None] * width + left, count)

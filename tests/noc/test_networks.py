@@ -32,3 +32,15 @@ def test_resnet50_maps_between_faults():
         layout = place(ctg, chip, effort=EFFORT_LOW)
         summary = check(ctg, chip, layout, route(ctg, layout, chip))
         assert summary.hop_load < 1.6 * summary.hop_load_bound
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "ratio"),
+    [
+        ("resnet18", {"xbar": "128x128", "fc": "device"}, 1.08),
+        ("resnet50", {"xbar": "128x64", "streams_per_tile": 2}, 1.56),
+    ],
+)
+def test_large_netlists_stay_near_the_bound(name, options, ratio):
+    summary = maptools.compile(network(name), stop_after="route", **options).mapping.summary
+    assert summary.hop_load <= ratio * summary.hop_load_bound

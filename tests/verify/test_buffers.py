@@ -9,6 +9,7 @@ import maptools
 from maptools.analysis import sustained_rate
 from maptools.core.errors import FitError
 from maptools.verify import find_problems
+from tests.analysis.small_chips import chain
 from tests.onnx_models import Model
 from tests.random_graphs import random_chip, random_model
 from tests.replicated import compile_with_random_plan
@@ -119,3 +120,14 @@ def test_one_starved_root_among_those_of_a_layer_is_named(starved):
     tiles[index].buffers.gather -= 1
     [found] = find_problems(artifact)
     assert (found.code, found.field) == ("deadlock", f"deployment.tiles[{index}].buffers")
+
+
+def test_a_window_that_cannot_fill_is_refused_in_a_picture_too_large_to_follow():
+    model, y = chain(3, 4, 4, 4, 3, size=(2160, 3840), kernel=(3, 3))
+    artifact = maptools.compile(model.build(y), **QUICK, stop_after="deploy")
+    buffers = artifact.mapping.deployment.tiles[1].buffers
+    # Two rows and three pixels, of four channels.
+    buffers.window = 4 * (2 * 3840 + 3)
+    assert not find_problems(artifact, figures=False)
+    buffers.window -= 1
+    assert [one.code for one in find_problems(artifact, figures=False)] == ["deadlock"]

@@ -91,7 +91,7 @@ class GlobalPlacer:
                     progress(_TASK, min(step, _TEMPERATURES - 1), _TEMPERATURES)
                     self._sweep(pool, step * self._passes + number)
         progress(_TASK, _TEMPERATURES, _TEMPERATURES)
-        return self._nodes.tolist()
+        return list(map(int, self._nodes))
 
     def _weigh(self, step: int, strays: Mask) -> None:
         """Set the weights and the picks. After the last temperature, only split clusters move."""
@@ -149,7 +149,7 @@ class GlobalPlacer:
         for strip, (xs, ys, _, _) in enumerate(results):
             own = np.flatnonzero(owners == strip)
             self._xs[own], self._ys[own] = xs[own], ys[own]
-        taken, tried = (sum(result[column] for result in results) for column in (2, 3))
+        taken, tried = sum(result[2] for result in results), sum(result[3] for result in results)
         change = (1 - _ACCEPTANCE + taken / max(tried, 1)) ** (1 / self._passes)
         self._limit = min(max(self._limit * change, 1), self._widest)
 

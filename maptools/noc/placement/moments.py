@@ -17,6 +17,8 @@ from maptools.noc.rng import Rng, random_below, random_bits, uniform
 from maptools.support.kernels import helper, lean_kernel
 
 Record = Any
+# A coordinate before and after a move.
+Step = tuple[Any, Any]
 # Of a cluster's tiles, or of a net's readers.
 MOMENTS = np.dtype(
     [
@@ -68,7 +70,7 @@ def _length(group: Record, is_net: bool) -> float:
 
 
 @helper
-def _shift(moments: Any, groups: Groups, is_source: Mask, tile: int, x: Ints, y: Ints) -> None:
+def _shift(moments: Any, groups: Groups, is_source: Mask, tile: int, x: Step, y: Step) -> None:
     """Move a tile from (x[0], y[0]) to (x[1], y[1])."""
     dx, dy = x[1] - x[0], y[1] - y[0]
     for entry in range(groups.membership_start[tile], groups.membership_start[tile + 1]):
@@ -113,7 +115,7 @@ def _cluster_arcs(at: Ints, site: int, row: int, own: int) -> int:
     )
     # A hole would lower the Euler number, and a heavy cluster would gladly hold strays for that.
     is_hole = (_count(arcs, 0) == 0) & (at[up] == own)
-    return _count(arcs, 0) + 2 * is_hole
+    return int(_count(arcs, 0) + 2 * is_hole)
 
 
 @helper

@@ -4,6 +4,7 @@ import math
 import tempfile
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import suppress
 from typing import IO, Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -47,7 +48,7 @@ class Shelf(Mapping[Key, Array]):
         try:
             if self._file is None:
                 self._file = tempfile.TemporaryFile()  # noqa: SIM115 - it lives as long as this
-                weakref.finalize(self, self._file.close)
+                weakref.finalize(self, _close, self._file)
             self._file.seek(slot.offset)
             self._file.write(values.ravel().view(np.uint8).data)
             self._file.flush()
@@ -74,6 +75,11 @@ class Shelf(Mapping[Key, Array]):
 
     def __len__(self) -> int:
         return len(self._entries)
+
+
+def _close(file: IO[bytes]) -> None:
+    with suppress(OSError):  # Closing tries again to write what a full disk has refused.
+        file.close()
 
 
 def _bytes_of(values: object) -> int:
