@@ -12,6 +12,7 @@ from maptools_server.refusals import disk_full
 _RESERVE_BYTES = 2**20
 # With less than this free beside the reserve, the disk counts as full.
 _LEAST_FREE_BYTES = 2**18
+_PATIENCE_SECONDS = 0.25
 
 
 class Reserve:
@@ -23,8 +24,8 @@ class Reserve:
 
     def has_room(self, size: int = 0) -> bool:
         """Tell whether the reserve is whole, and the disk can take `size` bytes more."""
-        # A loan lasts for several writes to the disk, which is too long to wait.
-        if not self._lock.acquire(blocking=False):
+        # Another caller is soon done, but a loan can last for many writes to the disk.
+        if not self._lock.acquire(timeout=_PATIENCE_SECONDS):
             return False
         try:
             free = shutil.disk_usage(self._path.parent).free if self._refill() else 0
