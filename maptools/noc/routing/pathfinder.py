@@ -64,7 +64,7 @@ def route_ocr(nets: list[Net], mesh: MeshGraph, progress: Progress) -> list[list
 
 
 class PathFinder:
-    """Shortens the trees, then lowers the peak load, then takes away one channel at a time."""
+    """Shortens the trees, then lowers the peak load, then takes away virtual channels."""
 
     def __init__(
         self, nets: list[Net], mesh: MeshGraph, work: float, seed: int, progress: Progress
