@@ -27,10 +27,10 @@ test-slow: $(READY)
 	$(BIN)/pytest -n 2 -m "slow and not runtimes"
 
 test-browser: $(READY)
-	$(BIN)/pytest -m browser
+	$(BIN)/pytest -n 2 -m browser
 
 test-runtimes: $(READY)
-	$(BIN)/pytest -m runtimes
+	$(BIN)/pytest -n 2 --dist worksteal -m runtimes
 
 # scripts/get_codegen_tools.sh installs what this needs.
 test-codegen: $(READY)

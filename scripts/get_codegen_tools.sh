@@ -9,8 +9,10 @@ packages=(
   protobuf-compiler libprotobuf-dev protobuf-compiler-grpc libgrpc++-dev g++ cmake pkg-config
   nanopb libnanopb-dev
   golang-go protoc-gen-go protoc-gen-go-grpc golang-google-protobuf-dev golang-google-grpc-dev
-  default-jdk-headless libprotobuf-java libgrpc-java protobuf-compiler-grpc-java-plugin
-  maven libmaven-compiler-plugin-java libmaven-resources-plugin-java libgeronimo-annotation-1.3-spec-java
+  golang-github-golang-protobuf-1-5-dev
+  default-jdk-headless libprotobuf-java libgrpc-java libgoogle-common-protos-java
+  protobuf-compiler-grpc-java-plugin
+  maven junit5 libmaven-compiler-plugin-java libmaven-resources-plugin-java libgeronimo-annotation-1.3-spec-java
 )
 as_root=()
 [ "$(id -u)" = 0 ] || as_root=(sudo)

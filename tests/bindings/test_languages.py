@@ -6,6 +6,7 @@ import pytest
 
 import maptools
 from maptools.bindings import LANGUAGES
+from maptools.v1.mapping_pb2 import Mapping
 from tests.bindings import toolchains
 from tests.command import maptools as command
 from tests.networks import DIGITS, ROOT
@@ -39,7 +40,7 @@ def test_generated_code_reads_stored_artifacts(lang, tmp_path):
     assert len(set(names)) == len(names), "these would clash on Windows and macOS"
     program = getattr(toolchains, lang)(folder)
     for path in STORED:
-        mapping = maptools.load(path).mapping
+        mapping = Mapping.FromString(path.read_bytes())
         tiles = mapping.deployment.tiles
         sites = sum(tile.position.x + 100 * tile.position.y for tile in tiles)
         wanted = [mapping.format_version.minor, len(tiles), sites, len(mapping.params.inline_data)]

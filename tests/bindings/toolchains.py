@@ -17,7 +17,7 @@ PROGRAMS = Path(__file__).parent / "programs"
 # conda-forge's protoc is in the last folder, and must not hide the one that Debian's libraries fit.
 PATH = os.pathsep.join(
     [
-        str(TOOLS / "conda/bin"),
+        str(TOOLS / "conda/libexec/kotlin/bin"),
         str(TOOLS / "conda/lib/dotnet"),
         os.environ["PATH"],
         str(ROOT / "build/typescript/node_modules/.bin"),
@@ -51,7 +51,9 @@ def _cmake(folder, language, source, library):
         f"target_link_libraries(read {library})\n"
     )
     build = folder.parent / "build"
-    call("cmake", "-S", folder.parent, "-B", build, "-DCMAKE_C_FLAGS=-std=c99 -Wall -Werror")
+    # CMake looks for libraries beside each folder of PATH, and conda-forge's do not fit Debian's.
+    flags = "-DCMAKE_C_FLAGS=-std=c99 -Wall -Werror", f"-DCMAKE_IGNORE_PREFIX_PATH={TOOLS}/grpc"
+    call("cmake", "-S", folder.parent, "-B", build, *flags)
     call("cmake", "--build", build, "--parallel", 2)
     return [build / "read"]
 
@@ -128,6 +130,9 @@ def csharp(folder):
     env = {**os.environ, "DOTNET_CLI_HOME": str(top), "NUGET_PACKAGES": str(top / "nuget")}
     library = shutil.copytree(TOOLS / "protobuf/csharp/src/Google.Protobuf", top / "library")
     shutil.copy(PROGRAMS / "Google.Protobuf.csproj", library)
+    # .NET 8 wants to be told that this reference is not kept.
+    source, argument = library / "ParseContext.cs", "ref ParserInternalState state"
+    source.write_text(source.read_text().replace(argument, f"scoped {argument}"))
     (top / "feed").mkdir()
     flags = ["--source", top / "feed", "--disable-build-servers"]
     call("dotnet", "pack", library, "--output", top / "feed", *flags, env=env)

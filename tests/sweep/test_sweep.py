@@ -101,7 +101,7 @@ def test_a_scheduler_that_dies_stops_the_sweep_with_one_line(tmp_path, end):
     assert sweep.returncode == 1
     *progress, last = errors.splitlines()
     assert last.startswith(f"error: lost the Dask scheduler at {address}")
-    assert progress == ["sweep..."], errors
+    assert set(progress) <= {"sweep..."}, errors  # only a long wait is announced
     assert [row["status"] for row in read(path)] == ["pending", "pending"]
 
 

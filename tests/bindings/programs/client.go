@@ -48,7 +48,7 @@ func main() {
 
 	spec := &pb.JobSpec{Work: &pb.JobSpec_Compile{Compile: &pb.CompileSpec{
 		Source:   &pb.CompileSpec_Model{Model: &pb.ModelRef{Sha256: blob.Sha256}},
-		Settings: &pb.CompileSettings{Crossbar: &pb.Crossbar{Rows: 64, Columns: 16}},
+		Settings: &pb.CompileSettings{Crossbar: &pb.Crossbar{Rows: 64, Cols: 16}},
 	}}}
 	job := must(client.CreateJob(ctx, &pb.CreateJobRequest{Spec: spec})).Job
 	watch := must(client.WatchJob(ctx, &pb.WatchJobRequest{Id: job.Id}))
