@@ -77,8 +77,9 @@ def test_the_wheel_generates_code_from_its_own_schemas(tmp_path):
     assert contents(package / templates) == contents(ROOT / "maptools" / templates)
 
     # A change to the installed copy shows that the command reads that one, and no checkout.
-    with (package / "proto/maptools/v1/blob.proto").open("a") as schema:
-        schema.write("message OnlyInstalled {}\n")
+    text = (schema := package / "proto/maptools/v1/blob.proto").read_text()
+    schema.unlink()  # It is a hard link into uv's cache.
+    schema.write_text(text + "message OnlyInstalled {}\n")
     words = [python.with_name("maptools"), "codegen", "--lang", "python", "-o", "out"]
     run(*words, cwd=tmp_path, env={"PATH": ""})
     run(python, "-c", "from maptools.v1.blob_pb2 import OnlyInstalled", cwd=tmp_path / "out")
