@@ -88,8 +88,7 @@ class Annealer:
                 self._advance(pool, self._schedule.legalize)
         for chain in self._chains:
             if chain.cluster_excess.any():
-                self._progress("placing", self._done, self._total)
-                nodes = self._legalizer(chain.nodes.tolist()).run(self._patience)
+                nodes = self._legalizer(chain.nodes.tolist()).run(self._patience, self._progress)
                 if nodes or self._elites:
                     chain.load(nodes or self._elites[0][1])
             chain.set_spanning_limit(0)

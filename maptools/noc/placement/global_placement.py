@@ -36,6 +36,8 @@ _PICK_EXPONENT = 0.55
 # A split cluster's weight grows once it is above this many temperatures.
 _SETTING, _PENALTY_GROWTH, _PENALTY_DECAY = 1.6, 1.11, 0.98
 _LEGALIZING_STEPS, _LEGALIZING_GROWTH = 30, 1.3
+# The share of the tiles that it may leave apart from their clusters, for tempering to mend.
+_MOST_STRAYS = 0.02
 # The range limit follows the share of swaps that are taken, as in VPR.
 _ACCEPTANCE = 0.24
 _TILES_PER_STRIP, _MOST_STRIPS, _PASSES_OF_STRIPS = 2_000, 16, 4
@@ -84,7 +86,8 @@ class GlobalPlacer:
             for step in range(_TEMPERATURES + _LEGALIZING_STEPS):
                 strays = self._strays()
                 # What detailed placement cannot move, it cannot mend either.
-                if step >= _TEMPERATURES and not (strays & self._problem.is_pinned).any():
+                is_stuck = (strays & self._problem.is_pinned).any()
+                if step >= _TEMPERATURES and not is_stuck and strays.mean() <= _MOST_STRAYS:
                     break
                 self._weigh(step, strays)
                 for number in range(self._passes):

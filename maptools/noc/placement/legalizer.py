@@ -5,6 +5,7 @@ from collections import Counter
 
 from maptools.noc.mesh import Mask, MeshGraph
 from maptools.noc.netlist import Netlist
+from maptools.support.progress import Progress
 
 # How often a stuck cluster starts again somewhere else, and does not force its way out.
 _RESTART_CHANCE = 0.3
@@ -28,9 +29,11 @@ class Legalizer:
         for footprint in self._footprints:
             self._keep_largest_component(footprint)
 
-    def run(self, patience: int) -> list[int] | None:
+    def run(self, patience: int, progress: Progress) -> list[int] | None:
         """Return the node of each tile, or None once a cluster has been stuck `patience` times."""
+        total = len(self._unplaced)
         while self._unplaced:
+            progress("joining clusters", max(total - len(self._unplaced), 0), total)
             tile = self._unplaced.pop()
             if ripple := self._find_ripple(self._cluster_of[tile]):
                 for node in ripple:

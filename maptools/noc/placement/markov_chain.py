@@ -30,7 +30,7 @@ _HEAVY_SHARE = 0.2
 _MOST_TILES_TO_MELT = 500
 # The tiles of a larger group stay where that put them, since its exact price takes too long.
 _MOST_TO_PRICE = 120
-_LEAST_DIFFICULTY = 100
+_LEAST_DIFFICULTY = 300
 
 
 def _flatten(lists: list[list[int]]) -> tuple[Ints, Ints]:

@@ -21,22 +21,11 @@ Record = Any
 Step = tuple[Any, Any]
 # Of a cluster's tiles, or of a net's readers.
 MOMENTS = np.dtype(
-    [
-        (name, np.float64)
-        for name in (
-            *("x", "y", "xx", "yy", "source_x", "source_y", "length"),
-            # The rest is given.
-            *(
-                "share",
-                "span_factor",
-                "links",
-                "area_factor",
-                "stiffness",
-                "weight",
-                "piece_weight",
-            ),
-        )
-    ],
+    [(name, np.float64) for name in ("x", "y", "xx", "yy", "source_x", "source_y", "length")]
+    # The rest is given.
+    + [(name, np.float64) for name in ("share", "span_factor", "links", "area_factor")]
+    # Powers differ between processors in their last bit, which would change the layout.
+    + [(name, np.float32) for name in ("stiffness", "weight", "piece_weight")],
     align=True,
 )
 # Out of 256 goals; the others are within the range limit.

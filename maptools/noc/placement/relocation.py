@@ -14,6 +14,7 @@ from maptools.core.geometry import LogicalTile
 from maptools.noc.mesh import MeshGraph
 from maptools.noc.netlist import Net, Netlist
 from maptools.noc.placement.legalizer import Legalizer
+from maptools.support.progress import silent
 from maptools.v1.chip_pb2 import Chip
 from maptools.v1.ctg_pb2 import CTG
 from maptools.v1.noc_pb2 import Layout
@@ -154,7 +155,7 @@ class _Relocation:
         ]
         usable = np.isin(np.arange(self._mesh.node_count), list(self._usable))
         legalizer = Legalizer(self._netlist, self._mesh, usable, self._nodes(filled), 0)
-        if (nodes := legalizer.run(_PATIENCE)) is None:
+        if (nodes := legalizer.run(_PATIENCE, silent)) is None:
             largest = max(map(len, clusters))
             raise FitError(
                 f"found no way to keep every cluster, of up to {largest} tiles, connected between "

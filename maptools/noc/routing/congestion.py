@@ -1,13 +1,16 @@
 """PathFinder's state: the routed nets, each link's load and users, and the congestion costs."""
 
 import math
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 
 from maptools.noc.mesh import Ints, Mask, MeshGraph
 from maptools.noc.netlist import Net
 from maptools.noc.rng import new_rng
-from maptools.noc.routing.tree_search import LinkCosts, improve_tree, new_search
+from maptools.noc.routing.tree_search import LinkCosts, Search, improve_tree, new_search
+from maptools.support.cores import available_cores
 from maptools.support.kernels import announce_builds
 from maptools.support.progress import Progress
 
@@ -16,7 +19,7 @@ from maptools.support.progress import Progress
 _CONGESTED_GROWTH, _GENERAL_GROWTH = 1.5, 1.15
 # How many channels a net in conflict searches on, besides its own.
 _OTHER_CHANNELS = 2
-_SHORT_TREE = 24
+_SHORT_TREE, _LINKS_FOR_A_THREAD = 24, 300
 
 
 class Congestion:
@@ -34,8 +37,9 @@ class Congestion:
         ]
         self._resources = 6 * mesh.node_count
         self._rng = new_rng(seed)
-        self._search = new_search(mesh)
-        self._tree = np.zeros(mesh.node_count, np.int32)
+        self._searches = [new_search(mesh) for _ in range(1 + _OTHER_CHANNELS)]
+        # Its threads start when they are first needed, and end with this object.
+        self._pool = ThreadPoolExecutor(available_cores())
         self.restart([np.zeros(0, np.int32)] * len(nets), math.inf)
 
     def restart(
@@ -75,32 +79,38 @@ class Congestion:
 
     def reroute(self, index: int, tries: int, crowding: float = 0.0) -> None:
         """Give a net the cheapest tree and channel that `tries` searches find."""
-        old = self.trees[index]
         # A search varies a long tree little.
         tries = math.ceil(tries / self.search_work(index) ** 2)
         self._occupy(index, -1)
-        best = math.inf
-        for channel in self._promising_channels(index):
-            users, history = self._users[channel], self._history[channel]
-            self._tree[: len(old)] = old
-            length, cost = improve_tree(
-                self._heads,
-                LinkCosts(self.link_loads, self._overload, self.capacity, crowding, users, history),
-                self.nets[index].source,
-                self._targets[index],
-                self.loads[index],
-                self._tree,
-                len(old),
-                tries,
-                self._rng,
-                self._search,
-            )
-            ports = self._ports[index]
-            cost += (users[ports] * history[ports]).sum()
-            if cost <= best:
-                best, self.channels[index] = cost, channel
-                self.trees[index] = self._tree[:length].copy()
+        channels = self._promising_channels(index)
+        # A single search draws no random numbers, so the channels' searches need no order.
+        is_parallel = tries == 1 < len(channels) and len(self.trees[index]) >= _LINKS_FOR_A_THREAD
+        search = partial(self._search_channel, index, tries, crowding)
+        found = list((self._pool.map if is_parallel else map)(search, channels, self._searches))
+        _, self.channels[index], self.trees[index] = min(found[::-1], key=lambda each: each[0])
         self._occupy(index, 1)
+
+    def _search_channel(
+        self, index: int, tries: int, crowding: float, channel: int, search: Search
+    ) -> tuple[float, int, Ints]:
+        """Return the cost, the channel and the tree."""
+        users, history, old = self._users[channel], self._history[channel], self.trees[index]
+        tree = np.empty(len(search.links), np.int32)
+        tree[: len(old)] = old
+        length, cost = improve_tree(
+            self._heads,
+            LinkCosts(self.link_loads, self._overload, self.capacity, crowding, users, history),
+            self.nets[index].source,
+            self._targets[index],
+            self.loads[index],
+            tree,
+            len(old),
+            tries,
+            self._rng,
+            search,
+        )
+        ports = self._ports[index]
+        return cost + (users[ports] * history[ports]).sum(), channel, tree[:length].copy()
 
     def search_work(self, index: int) -> float:
         """Return how many short trees' searches one for this net takes."""

@@ -15,7 +15,7 @@ from maptools.support.progress import Progress
 
 # The share of traffic that it is worth adding to save a channel, and to lower the peak by 1%.
 _CHANNEL_WEIGHT = 0.01
-_PEAK_WEIGHT = 0.002
+_PEAK_WEIGHT = 0.0005
 # At normal effort: a goal is given up after this many rounds without progress, or reroutes.
 _ROUNDS = 30
 _REROUTES, _REROUTES_PER_NET = 2_000, 4
@@ -28,8 +28,8 @@ _TRIES_IN_CONFLICT = 3
 _PEAK_ATTEMPTS = 4
 _STEPS = 3
 _FEW_CHANNELS = 6
-# A step that saves a smaller share of the channels is not tried.
-_FINEST_STRIDE = 0.15
+# A failure takes a negotiation's whole budget, so only a limit on channels is worth more of them.
+_FAILED_STRIDES = 2
 
 
 class Solution(NamedTuple):
@@ -123,7 +123,8 @@ class PathFinder:
     def _drop_channels(self, best: Solution, capacity: float) -> Solution:
         self._step = 2
         fewest, stride = self._congestion.fewest_channels(), best.channel_count
-        while best.channel_count > fewest:
+        failures = 0
+        while best.channel_count > fewest and stride and failures < _FAILED_STRIDES:
             # Far above the fewest, channels are easy to save, and each step costs a negotiation.
             stride = min(stride, max((best.channel_count - max(fewest, _FEW_CHANNELS)) * 2 // 3, 1))
             count, is_over = best.channel_count - stride, best.channel_count > self._limit
@@ -135,8 +136,9 @@ class PathFinder:
             found = self._negotiate(_PATIENCE_OVER_LIMIT if is_over else 1)
             if found and self._rank(solution := self._solution()) < self._rank(best):
                 best = solution
-            elif (stride := stride // 2) <= (0 if is_over else count * _FINEST_STRIDE):
-                break
+            else:
+                stride //= 2
+                failures += not is_over
         return best
 
     def _negotiate(self, patience: int = 1) -> bool:

@@ -61,6 +61,8 @@ def test_the_legalizer_gathers_clusters_from_a_random_layout_of_a_full_mesh(seed
         cases.chain([9, 4, 1, 2, 8] * 4), faulty_chip(10, 10, 0.04, 0.02, seed)
     )
     scattered = random.Random(seed).sample(np.flatnonzero(live).tolist(), 96)
-    nodes = Legalizer(netlist, mesh, live, scattered, seed).run(1000)
+    steps = []
+    nodes = Legalizer(netlist, mesh, live, scattered, seed).run(1000, lambda *s: steps.append(s))
+    assert steps[0][1] == 0 < steps[-1][1] <= steps[-1][2]
     assert sorted(nodes) == sorted(scattered)
     assert all(mesh.is_connected([nodes[tile] for tile in cluster]) for cluster in netlist.clusters)

@@ -42,16 +42,29 @@ def test_the_estimate_is_exact_for_pairs_and_even_lines_and_small_for_rectangles
     assert estimate(list(itertools.product(range(6), range(6)))) < 0.3 * 35
 
 
-def test_dense_layers_come_out_as_grids():
+@pytest.mark.parametrize("tiles_per_strip", [2000, 150])
+def test_dense_layers_come_out_as_grids(monkeypatch, tiles_per_strip):
     """Reverse-S keeps clusters in lines too, but its nets do not cross them."""
+    monkeypatch.setattr(global_placement, "_TILES_PER_STRIP", tiles_per_strip)
     ctg, chip = dense_layers(9, 8), chip_of("25x25")
     summary, baseline = mapped(ctg, chip), mapped(ctg, chip, method=DLEMethod.REVERSE_S)
     assert summary.hop_load < 1.7 * summary.hop_load_bound < baseline.hop_load / 1.5
 
 
 @pytest.mark.parametrize("mesh", ["24x24", "192x3", "100x100"])
-def test_any_mesh_that_holds_them_is_filled_legally(mesh):
-    assert mapped(dense_layers(9, 8), chip_of(mesh), effort=EFFORT_LOW).tiles == 576
+def test_any_mesh_that_holds_them_is_filled_better_than_by_reverse_s(mesh):
+    ctg, chip = dense_layers(9, 8), chip_of(mesh)
+    summary = mapped(ctg, chip, effort=EFFORT_LOW)
+    assert summary.tiles == 576
+    assert summary.hop_load < mapped(ctg, chip, method=DLEMethod.REVERSE_S).hop_load
+
+
+def test_the_last_bit_of_a_power_does_not_change_the_layout(monkeypatch):
+    """Processors differ in it."""
+    ctg, chip = dense_layers(9, 8), chip_of("25x25")
+    layout, between = place(ctg, chip, effort=EFFORT_LOW), global_placement.between
+    monkeypatch.setattr(global_placement, "between", lambda *ends: np.nextafter(between(*ends), 0))
+    assert place(ctg, chip, effort=EFFORT_LOW) == layout
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -6,6 +6,8 @@ import pytest
 from maptools.core import DLEMethod, DREMethod
 from maptools.core.errors import FitError
 from maptools.noc import place, route
+from maptools.noc.routing import congestion
+from maptools.v1.options_pb2 import EFFORT_LOW
 from tests.noc.cases import check, chip_of, edges_of, faulty_chip, layout_of, make_ctg, random_ctg
 
 SEARCHING = DREMethod.OCR, DREMethod.NEGOTIATED
@@ -64,6 +66,14 @@ def test_negotiation_sends_the_light_net_around_a_full_link():
     assert (summary.hop_load, summary.peak_load, summary.virtual_channels) == (4005, 1000, 1)
 
 
+@pytest.mark.parametrize(("rows", "peak"), [(2, 1500), (12, 1000)])
+def test_a_lower_peak_is_worth_only_a_small_share_of_the_traffic(rows, peak):
+    """The detour adds 1,000 to a traffic of 22,500, or of 122,500."""
+    nets = [((1, 1), [(2, 1)], 1000), ((0, 1), [(3, 1)], 500)]
+    nets += [((0, 2 + row), [(10, 2 + row)], 1000) for row in range(rows)]
+    assert routed("11x14", nets)[1].peak_load == peak
+
+
 # Three nets along the top row, and a heavy one that keeps their peak from mattering.
 CROWD = [((x, 0), [(5 - x, 0)], 10) for x in range(3)] + [((0, 3), [(1, 3)], 30)]
 
@@ -120,6 +130,18 @@ def test_scattered_layouts_route_legally_and_repeatably(method):
         routing = route(ctg, layout, chip, method, seed=2**64 - 1)
         check(ctg, chip, layout, routing)
         assert routing == route(ctg, layout, chip, method, seed=2**64 - 1)
+
+
+def test_searching_on_threads_gives_the_same_routes(monkeypatch):
+    rng = random.Random(0)
+    ctg, chip = random_ctg(rng, 300, 1), chip_of("30x30")
+    at = rng.sample([(x, y) for x in range(30) for y in range(30)], 300)
+    layout, routings = layout_of(ctg, 30, 30, at), []
+    for links_for_a_thread in 1, 10**6:
+        monkeypatch.setattr(congestion, "_LINKS_FOR_A_THREAD", links_for_a_thread)
+        routings.append(route(ctg, layout, chip, effort=EFFORT_LOW))
+    assert routings[0] == routings[1]
+    check(ctg, chip, layout, routings[0])
 
 
 def test_progress_can_cancel():
