@@ -17,7 +17,7 @@ from maptools.support.text import printable
 from maptools.support.units import counted, plain, with_prefix
 from maptools.sweep import sweep
 from maptools.sweep.plan import AXES
-from maptools.sweep.trade_offs import ENERGY, RATE, accuracy_column, system_column
+from maptools.sweep.trade_offs import ENERGY, RATE, accuracy_column
 
 _SWEEP_FILES = (".toml", ".json")
 _MOST_SHOWN = 20
@@ -122,14 +122,13 @@ def command(
 def _print_best(rows: list[dict[str, Any]]) -> None:
     axes = list(rows[0])[: list(rows[0]).index("status")]
     accuracy = accuracy_column(rows)
-    energy, rate = system_column(rows, ENERGY), system_column(rows, RATE)
     lines = [
         (
             *(row[axis] for axis in axes),
             row["tiles"],
             plain(row["area_mm2"]),
-            with_prefix(row[energy], "J"),
-            plain(row[rate]),
+            with_prefix(row[ENERGY], "J"),
+            plain(row[RATE]),
             *([_ACCURACIES[accuracy][1].format(row[accuracy])] if accuracy else []),
             row["warnings"],
         )

@@ -9,7 +9,7 @@ from maptools.core.errors import FileError
 from maptools.sweep.point import Outcome
 from maptools.v1.summary_pb2 import Summary
 
-# A line of release 1.0 lacks the optional figures, and its row leaves them empty.
+# A point may lack the optional figures, as a float one lacks the signal.
 _REQUIRED = [field.name for field in Summary.DESCRIPTOR.fields if not field.has_presence]
 _OPTIONAL = [field.name for field in Summary.DESCRIPTOR.fields if field.has_presence]
 

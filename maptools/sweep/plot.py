@@ -9,23 +9,13 @@ from typing import Any
 from maptools.core.age import age_seconds
 from maptools.support.files import atomic_write
 from maptools.support.text import printable
-from maptools.sweep.trade_offs import (
-    AREA,
-    ENERGY,
-    RATE,
-    Row,
-    accuracy_column,
-    grouped,
-    system_column,
-)
+from maptools.sweep.trade_offs import AREA, ENERGY, RATE, Row, accuracy_column, grouped
 
 # Each column's axis label, and the factor to that unit.
 _AXES = {
     AREA: ("area (mm²)", 1),
     ENERGY: ("energy per frame (µJ)", 1e6),
-    f"system_{ENERGY}": ("energy per frame (µJ)", 1e6),
-    RATE: ("frames per second", 1),
-    f"system_{RATE}": ("frames per second of the system", 1),
+    RATE: ("frames per second of the system", 1),
     "top1": ("top-1 accuracy (%)", 100),
     "snr_db": ("signal of the outputs (dB)", 1),
     "adc_bits": ("ADC bits", 1),
@@ -76,12 +66,11 @@ def plot(path: Path, rows: list[Row], varied: list[str]) -> None:
 
 def _lines(rows: list[Row]) -> list[list[tuple[str, str]]]:
     """Return the x and y columns of each line's panels."""
-    energy, accuracy = system_column(rows, ENERGY), accuracy_column(rows)
-    points = [(AREA, energy), (AREA, system_column(rows, RATE))]
+    points, accuracy = [(AREA, ENERGY), (AREA, RATE)], accuracy_column(rows)
     if not accuracy:
         return [points]
     curves = [(x, accuracy) for x in _CURVES if len({row.get(x) for row in rows} - {None}) > 1]
-    return [[*points, (AREA, accuracy), (energy, accuracy)], *([curves] if curves else [])]
+    return [[*points, (AREA, accuracy), (ENERGY, accuracy)], *([curves] if curves else [])]
 
 
 def _name(row: Row, axes: list[str]) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 
 Row = dict[str, Any]
 
-AREA, ENERGY, RATE = "area_mm2", "energy_joules_per_frame", "frames_per_second"
+AREA, ENERGY, RATE = "area_mm2", "system_energy_joules_per_frame", "system_frames_per_second"
 _LUCK = "analog.seed"
 
 
@@ -33,20 +33,12 @@ def accuracy_column(rows: list[Row]) -> str | None:
     return next(measured, None)
 
 
-def system_column(rows: list[Row], column: str) -> str:
-    """Return the system's figure, unless a row lacks it, as one from release 1.0's journal does."""
-    is_known = all(row.get(f"system_{column}") is not None for row in rows)
-    return f"system_{column}" if is_known else column
-
-
 def mark_best(rows: list[Row]) -> None:
     """Set `best` on each row that no row of its model and age beats, and matches in the rest."""
     for members in grouped(rows, "model", "age").values():
         accuracy = accuracy_column(members)
         # Each goal's column, and whether more is better.
-        goals = {AREA: False, system_column(members, ENERGY): False}
-        goals |= {system_column(members, RATE): True}
-        goals |= {accuracy: True} if accuracy else {}
+        goals = {AREA: False, ENERGY: False, RATE: True} | ({accuracy: True} if accuracy else {})
         costs = np.array([[row[name] for name in goals] for row in members], float)
         # Chips that differ only in the luck of their cells are one design, judged by its mean.
         axes = [name for name in takewhile(lambda n: n != "status", members[0]) if name != _LUCK]

@@ -84,7 +84,7 @@ def test_run_and_eval_take_an_age_and_seeds(tmp_path):
 
 
 def test_a_lucky_chip_is_no_better_design():
-    figures = {"area_mm2": 1, "energy_joules_per_frame": 1, "frames_per_second": 1}
+    figures = {"area_mm2": 1, "system_energy_joules_per_frame": 1, "system_frames_per_second": 1}
     rows = [
         {"model": "m", "key": [key], "analog.seed": seed, "status": "ok", "top1": top1, **figures}
         for key, tops in ((1, (0.9, 0.1)), (2, (0.6, 0.7)))

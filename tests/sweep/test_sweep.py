@@ -1,5 +1,4 @@
 import csv
-import json
 import os
 import shutil
 import signal
@@ -170,7 +169,7 @@ def test_accuracy_joins_the_figures(tmp_path):
 
 
 def test_the_best_are_those_that_nothing_beats():
-    names = ("model", "area_mm2", "energy_joules_per_frame", "frames_per_second")
+    names = ("model", "area_mm2", "system_energy_joules_per_frame", "system_frames_per_second")
     points = [("a", 2, 2, 1), ("a", 1, 3, 1), ("a", 2, 3, 1), ("a", 3, 3, 2), ("a", 2, 2, 1)]
     rows = [
         dict(zip(names, point, strict=True), status="ok") for point in (*points, ("b", 9, 9, 0))
@@ -180,7 +179,7 @@ def test_the_best_are_those_that_nothing_beats():
 
 
 def test_the_best_are_judged_by_the_systems_energy():
-    same = {"model": "m", "status": "ok", "area_mm2": 1, "frames_per_second": 1}
+    same = {"model": "m", "status": "ok", "area_mm2": 1, "system_frames_per_second": 1}
     rows = [
         same | {"energy_joules_per_frame": own, "system_energy_joules_per_frame": whole}
         for own, whole in ((1, 5), (2, 2))
@@ -262,14 +261,16 @@ def test_a_rate_that_cannot_be_reached_fails_its_point_alone(local, tmp_path):
     assert "cannot be reached; the most is" in missed["reason"]
 
 
-def test_a_journal_without_the_newer_figures_resumes(local, tmp_path):
-    entries = [json.loads(line) for line in local.with_suffix(".jsonl").read_text().split("\n")[1:]]
-    newer = dict.fromkeys(("reads_per_frame", "mac_utilization"), "")
-    for entry in entries:
-        entry["figures"] = {k: v for k, v in entry["figures"].items() if k not in newer}
-    (tmp_path / "out.jsonl").write_text("\n".join(map(json.dumps, entries)))
+def test_a_journal_of_another_release_is_kept_and_its_points_run_again(
+    local, tmp_path, monkeypatch
+):
+    journal, earlier = tmp_path / "out.jsonl", local.with_suffix(".jsonl").read_text()
+    journal.write_text(earlier)
+    monkeypatch.setattr("maptools.sweep.runner.__version__", "9.0")
     maptools.sweep(tmp_path / "out.csv", **KEYS)
-    assert read(tmp_path / "out.csv") == [row | newer for row in read(local)] != read(local)
+    assert read(tmp_path / "out.csv") == read(local)
+    assert journal.read_text().startswith(earlier)
+    assert journal.read_text().count("\n") == 2 * earlier.count("\n")
 
 
 def test_a_float_point_has_no_signal_in_its_row(local):
