@@ -53,7 +53,7 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/buf lint
-	$(BIN)/buf breaking --against tests/compatibility/v1/schema.binpb
+	for schema in tests/compatibility/*/schema.binpb; do $(BIN)/buf breaking --against $$schema || exit 1; done
 	$(BIN)/buf format --diff --exit-code
 	$(BIN)/python -m scripts.generate --check
 

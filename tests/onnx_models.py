@@ -62,7 +62,7 @@ def reference(path, inputs=None, batch=1, seed=0):
     options.log_severity_level = 4
     options.intra_op_num_threads = 1
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    session = ort.InferenceSession(str(path), options)
+    session = ort.InferenceSession(path, options)
     if inputs is None:
         rng = np.random.default_rng(seed)
         inputs = {

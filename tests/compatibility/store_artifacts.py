@@ -4,10 +4,11 @@ import argparse
 from pathlib import Path
 
 import numpy as np
+import onnx
 
 import maptools
 from tests.networks import EDGE
-from tests.onnx_models import reference
+from tests.onnx_models import Model, reference
 
 PLAIN = EDGE / "host_op_between_convs.onnx", {"xbar": "32x4"}
 # Its copies exchange borders, add and pool.
@@ -38,9 +39,8 @@ def store(folder, replicate):
     np.savez(folder / "float-outputs.npz", **outputs)
     whole = maptools.compile(model, **options)
     whole.save(folder / "float.pb")
-    if not replicate:  # these ways of saving do not depend on the mapping
-        whole.save(folder / "float.json")
-        whole.save(folder / "side-file.pb", inline_limit=0)
+    whole.save(folder / "float.json")
+    whole.save(folder / "side-file.pb", inline_limit=0)
     maptools.compile(whole, stop_after="place").save(folder / "partial.pb")
     quantized = maptools.compile(whole, quantize=8, calibration=inputs)
     quantized.save(folder / "quantized.pb")
@@ -48,6 +48,8 @@ def store(folder, replicate):
     store_unsigned(folder, whole, inputs)
     store_arrays(folder, whole, inputs)
     store_programs(folder, whole, inputs)
+    store_bring_up(folder, quantized)
+    store_other_models(folder)
 
 
 def store_unsigned(folder, whole, inputs):
@@ -70,6 +72,25 @@ def store_arrays(folder, whole, inputs):
 def store_programs(folder, whole, inputs):
     for name, keys in PROGRAMS.items():
         maptools.compile(whole, quantize=8, calibration=inputs, **keys).save(folder / f"{name}.pb")
+
+
+def store_bring_up(folder, quantized):
+    site = quantized.mapping.layout.placements[0].physical
+    die = {"mesh": "4x4", "dead_tiles": [[site.x, site.y]]}
+    maptools.relocate(quantized, die).save(folder / "relocated.pb")
+    maptools.strip(quantized).save(folder / "stripped.pb", inline_limit=0)
+
+
+def store_other_models(folder):
+    """A product over tokens on tiles, and a model that brings its own scales."""
+    m = Model(seed=1)
+    tokens = m.build(m.op("Relu", m.op("MatMul", m.input([1, 5, 6]), m.random(6, 4))))
+    for name, model in {"tokens": tokens, "qdq": onnx.load(EDGE / "qdq_int8.onnx")}.items():
+        inputs, _ = reference(model.SerializeToString())
+        artifact = maptools.compile(model, fc="device", quantize=8, calibration=inputs)
+        artifact.save(folder / f"{name}.pb")
+        np.savez(folder / f"{name}-inputs.npz", **inputs)
+        np.savez(folder / f"{name}-outputs.npz", **maptools.run(artifact, inputs))
 
 
 if __name__ == "__main__":

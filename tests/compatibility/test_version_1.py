@@ -7,6 +7,7 @@ import pytest
 
 import maptools
 from maptools.sweep.plan import make_plan
+from maptools.v1.array_pb2 import DEVICE_MODEL_PCM_HERMES, WEIGHT_SIGN_DIFFERENTIAL
 from tests.compatibility.public_api import public_api
 from tests.networks import DIGITS
 from tests.onnx_models import assert_close
@@ -14,6 +15,7 @@ from tests.sim.subjects import with_errors
 
 V1, V1_1 = Path(__file__).parent / "v1", Path(__file__).parent / "v1.1"
 RELEASES = [V1, V1_1]
+OWN_INPUTS = {"tokens.pb": "tokens-inputs", "qdq.pb": "qdq-inputs"}
 each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
 
 
@@ -29,6 +31,12 @@ def arrays(release, name):
         (V1, "side-file.pb", "float-outputs"),
         (V1, "quantized.pb", "quantized-outputs"),
         (V1_1, "float.pb", "float-outputs"),
+        (V1_1, "float.json", "float-outputs"),
+        (V1_1, "side-file.pb", "float-outputs"),
+        (V1_1, "relocated.pb", "quantized-outputs"),
+        (V1_1, "stripped.pb", "quantized-outputs"),
+        (V1_1, "tokens.pb", "tokens-outputs"),
+        (V1_1, "qdq.pb", "qdq-outputs"),
         (V1_1, "quantized.pb", "quantized-outputs"),
         (V1_1, "unsigned.pb", "unsigned-outputs"),
         (V1_1, "chips.pb", "quantized-outputs"),
@@ -39,7 +47,8 @@ def arrays(release, name):
 def test_a_stored_artifact_opens_verifies_and_runs(release, name, outputs):
     artifact = maptools.load(release / "artifacts" / name)
     maptools.verify(artifact)
-    assert_close(maptools.run(artifact, arrays(release, "inputs")), arrays(release, outputs))
+    inputs = OWN_INPUTS.get(name, "inputs")
+    assert_close(maptools.run(artifact, arrays(release, inputs)), arrays(release, outputs))
 
 
 @each_release
@@ -140,6 +149,16 @@ def test_stored_settings_files_open():
     assert len(list(make_plan(V1 / "sweep.toml", {}).points())) == 8
 
 
+def test_stored_settings_files_of_1_1_open():
+    chip = maptools.load_chip(V1_1 / "chip.toml")
+    array = chip.array
+    assert (array.sign, array.device.model) == (WEIGHT_SIGN_DIFFERENTIAL, DEVICE_MODEL_PCM_HERMES)
+    assert (array.subarray.cols, array.wires.on_ohms, array.device.drift_scale) == (32, 50e3, 2)
+    assert (chip.host.macs_per_second, chip.chip_links.latency_seconds) == (1e9, 6e-7)
+    assert (chip.writing.tiles_at_once, chip.costs.tiles_per_router) == (2, 4)
+    assert len(list(make_plan(V1_1 / "sweep.toml", {}).points())) == 32
+
+
 def test_a_sweep_s_columns_of_1_0_keep_their_places(tmp_path):
     model, data = DIGITS / "digits.onnx", DIGITS / "test.npz"
     maptools.sweep(tmp_path / "out.csv", models=[str(model)], data=str(data), jobs=1)
@@ -152,4 +171,4 @@ def test_public_names_arguments_and_flags_are_the_listed_ones():
     lists = [(release / "public-api.txt").read_text() for release in RELEASES]
     promised, offered = {line for text in lists for line in text.splitlines()}, set(public_api())
     assert not promised - offered, "these were released, so they must stay"
-    assert not offered - promised, "add these to v1.1/public-api.txt; they become promises"
+    assert not offered - promised, "list these in the next release's folder; they become promises"
