@@ -19,7 +19,11 @@ from maptools.support.progress import Progress
 _CONGESTED_GROWTH, _GENERAL_GROWTH = 1.5, 1.15
 # How many channels a net in conflict searches on, besides its own.
 _OTHER_CHANNELS = 2
-_SHORT_TREE, _LINKS_FOR_A_THREAD = 24, 300
+_SHORT_TREE, _LONG_TREE = 24, 150
+_MOST_AT_ONCE = 8
+
+# The channels to search on, by net.
+_Batch = dict[int, list[int]]
 
 
 class Congestion:
@@ -37,7 +41,7 @@ class Congestion:
         ]
         self._resources = 6 * mesh.node_count
         self._rng = new_rng(seed)
-        self._searches = [new_search(mesh) for _ in range(1 + _OTHER_CHANNELS)]
+        self._searches = [new_search(mesh) for _ in range(_MOST_AT_ONCE)]
         # Its threads start when they are first needed, and end with this object.
         self._pool = ThreadPoolExecutor(available_cores())
         self.restart([np.zeros(0, np.int32)] * len(nets), math.inf)
@@ -50,11 +54,13 @@ class Congestion:
         self.has_channels = channels is not None
         self.channels = list(channels or [0] * len(trees))
         self.link_loads = np.zeros(len(self._heads))
-        self._overload = np.full(len(self._heads), 0.5)
+        # Long trees leave time for few rounds, so congestion must be dear from the first.
+        price = 0.5 * self.work_of_a_round() / len(trees)
+        self._overload = np.full(len(self._heads), price)
         self._users = np.zeros((max(self.channels) + 1, self._resources), np.int32)
         self._history = np.zeros(self._users.shape)
         if self.has_channels:
-            self._history += 0.5 * min(self.loads)
+            self._history += price * min(self.loads)
         for index in range(len(trees)):
             self._occupy(index, 1)
 
@@ -79,21 +85,48 @@ class Congestion:
 
     def reroute(self, index: int, tries: int, crowding: float = 0.0) -> None:
         """Give a net the cheapest tree and channel that `tries` searches find."""
-        # A search varies a long tree little.
-        tries = math.ceil(tries / self.search_work(index) ** 2)
-        self._occupy(index, -1)
-        channels = self._promising_channels(index)
-        # A single search draws no random numbers, so the channels' searches need no order.
-        is_parallel = tries == 1 < len(channels) and len(self.trees[index]) >= _LINKS_FOR_A_THREAD
-        search = partial(self._search_channel, index, tries, crowding)
-        found = list((self._pool.map if is_parallel else map)(search, channels, self._searches))
-        _, self.channels[index], self.trees[index] = min(found[::-1], key=lambda each: each[0])
-        self._occupy(index, 1)
+        self._reroute_batch({index: self._promising_channels(index)}, tries, crowding)
+
+    def reroute_congested(self, indices: list[int], tries: int) -> None:
+        """Reroute these nets in turn, but long trees on different channels at once."""
+        batch: _Batch = {}
+        for index in indices:
+            if batch and not self._can_join(batch, index):
+                self._reroute_batch(batch, tries)
+                batch = {}
+            batch[index] = self._promising_channels(index)
+        self._reroute_batch(batch, tries)
+
+    def _can_join(self, batch: _Batch, index: int) -> bool:
+        if len(batch) == _MOST_AT_ONCE or not all(map(self._is_long, (*batch, index))):
+            return False
+        taken = {channel for other in batch for channel in (self.channels[other], *batch[other])}
+        return taken.isdisjoint((self.channels[index], *self._promising_channels(index)))
+
+    def _reroute_batch(self, batch: _Batch, tries: int, crowding: float = 0.0) -> None:
+        for index in batch:
+            self._occupy(index, -1)
+        jobs = [(index, channel) for index in batch for channel in batch[index]]
+        search = partial(self._search_channel, tries, crowding)
+        found = (self._pool.map if len(batch) > 1 else map)(search, jobs, self._searches)
+        best = dict.fromkeys(batch, math.inf)
+        for (index, channel), (cost, tree) in zip(jobs, list(found), strict=True):
+            if cost <= best[index]:
+                best[index], self.channels[index], self.trees[index] = cost, channel, tree
+        for index in batch:
+            self._occupy(index, 1)
+        # Each was blind to the others' loads.
+        for index in batch if len(batch) > 1 else ():
+            if (self.link_loads[self.trees[index]] > self.capacity).any():
+                self.reroute(index, tries)
 
     def _search_channel(
-        self, index: int, tries: int, crowding: float, channel: int, search: Search
-    ) -> tuple[float, int, Ints]:
-        """Return the cost, the channel and the tree."""
+        self, tries: int, crowding: float, job: tuple[int, int], search: Search
+    ) -> tuple[float, Ints]:
+        """Return the cost and the tree of a net on a channel."""
+        index, channel = job
+        # Noise varies a long tree little. Without it, threads need no order of random numbers.
+        tries = 1 if self._is_long(index) else math.ceil(tries / self.search_work(index) ** 2)
         users, history, old = self._users[channel], self._history[channel], self.trees[index]
         tree = np.empty(len(search.links), np.int32)
         tree[: len(old)] = old
@@ -110,18 +143,29 @@ class Congestion:
             search,
         )
         ports = self._ports[index]
-        return cost + (users[ports] * history[ports]).sum(), channel, tree[:length].copy()
+        return cost + (users[ports] * history[ports]).sum(), tree[:length].copy()
 
     def search_work(self, index: int) -> float:
         """Return how many short trees' searches one for this net takes."""
         return max(len(self.trees[index]) / _SHORT_TREE, 1)
+
+    def work_of_a_round(self) -> float:
+        return math.fsum(map(self.search_work, range(len(self.nets))))
+
+    def _is_long(self, index: int) -> bool:
+        return len(self.trees[index]) >= _LONG_TREE
 
     def _promising_channels(self, index: int) -> list[int]:
         own = self.channels[index]
         if not self.has_channels:
             return [own]
         used = self._used(index)
-        history = (self._users[:, used] * self._history[:, used]).sum(1)
+        users = self._users[:, used]
+        users[own] -= 1
+        history = (users * self._history[:, used]).sum(1)
+        if self._is_long(index):
+            # Most of it will stay, so its cost as it is tells the best channel.
+            return [int(history.argmin())]
         others = [int(channel) for channel in np.argsort(history, kind="stable") if channel != own]
         # The last of equals wins, so that a net which cannot gain moves on and makes room.
         return [own, *others[:_OTHER_CHANNELS][::-1]]

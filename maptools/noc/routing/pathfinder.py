@@ -145,7 +145,7 @@ class PathFinder:
         """Raise costs and reroute until nothing is overloaded or shared. Tell if that came."""
         congestion = self._congestion
         fewest, stalled, reroutes = math.inf, 0, 0.0
-        all_once = sum(map(congestion.search_work, congestion.heaviest_first))
+        all_once = congestion.work_of_a_round()
         budget = self._patience * patience * (_REROUTES + _REROUTES_PER_NET * all_once)
         for _ in range(_MOST_ROUNDS):
             congested = congestion.raise_costs()
@@ -159,8 +159,7 @@ class PathFinder:
                 return False
             self._progress("routing", self._step, _STEPS)
             reroutes += sum(map(congestion.search_work, congested))
-            for index in congested:
-                congestion.reroute(index, _TRIES_IN_CONFLICT)
+            congestion.reroute_congested(congested, _TRIES_IN_CONFLICT)
         return False
 
     def _shorten(self, tries: int) -> None:

@@ -7,7 +7,6 @@ from maptools.core import DLEMethod, DREMethod
 from maptools.core.errors import FitError
 from maptools.noc import place, route
 from maptools.noc.routing import congestion
-from maptools.v1.options_pb2 import EFFORT_LOW
 from tests.noc.cases import check, chip_of, edges_of, faulty_chip, layout_of, make_ctg, random_ctg
 
 SEARCHING = DREMethod.OCR, DREMethod.NEGOTIATED
@@ -132,16 +131,24 @@ def test_scattered_layouts_route_legally_and_repeatably(method):
         assert routing == route(ctg, layout, chip, method, seed=2**64 - 1)
 
 
-def test_searching_on_threads_gives_the_same_routes(monkeypatch):
+def long_trees():
+    """Return 40 nets that each reach 100 tiles all over the mesh, with a chip and a layout."""
     rng = random.Random(0)
-    ctg, chip = random_ctg(rng, 300, 1), chip_of("30x30")
-    at = rng.sample([(x, y) for x in range(30) for y in range(30)], 300)
-    layout, routings = layout_of(ctg, 30, 30, at), []
-    for links_for_a_thread in 1, 10**6:
-        monkeypatch.setattr(congestion, "_LINKS_FOR_A_THREAD", links_for_a_thread)
-        routings.append(route(ctg, layout, chip, effort=EFFORT_LOW))
+    ctg = make_ctg([1] * 4040, [(net, range(40 + net, 4040, 40), 10) for net in range(40)])
+    at = rng.sample([(x, y) for x in range(64) for y in range(64)], 4040)
+    return ctg, chip_of("64x64"), layout_of(ctg, 64, 64, at)
+
+
+def test_long_trees_share_few_channels_and_any_number_of_cores_finds_the_same(monkeypatch):
+    (ctg, chip, layout), routings = long_trees(), []
+    for cores in 1, 4:
+        monkeypatch.setattr(congestion, "available_cores", lambda cores=cores: cores)
+        routings.append(route(ctg, layout, chip))
     assert routings[0] == routings[1]
-    check(ctg, chip, layout, routings[0])
+    summary = check(ctg, chip, layout, routings[0])
+    coloured = check(ctg, chip, layout, route(ctg, layout, chip, DREMethod.OCR))
+    assert summary.virtual_channels <= coloured.virtual_channels / 4
+    assert summary.hop_load < 1.1 * coloured.hop_load
 
 
 def test_progress_can_cancel():
