@@ -7,6 +7,7 @@ python -m benchmarks.scaling                        about 95,600 tiles, and a te
 import argparse
 import os
 import resource
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -24,6 +25,7 @@ CASES = [
     ("resnet50", "--xbar 128x64 --streams-per-tile 2"),
     *((name, "") for name in ("resnet18", "vgg16", "resnet50", "yolov3")),
 ]
+ROUNDS = 3
 # For vgg16 with its Gemms on tiles.
 CROSSBARS = "147x96", "49x32"
 
@@ -41,7 +43,9 @@ def beside(checkout):
     for folder in (checkout, ROOT):  # builds the kernels
         command(folder, "resnet18", "--xbar 128x128 --fc device --effort low")
     for name, flags in CASES:
-        (then, old), (now, new) = (command(folder, name, flags) for folder in (checkout, ROOT))
+        runs = [command(folder, name, flags) for folder in (checkout, ROOT) * ROUNDS]
+        seconds, (old, new, *_) = zip(*runs, strict=True)
+        then, now = statistics.median(seconds[::2]), statistics.median(seconds[1::2])
         yield [
             f"{name} `{flags}`" if flags else name,
             f"{new.tiles:,}",
