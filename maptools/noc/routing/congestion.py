@@ -187,6 +187,8 @@ class Congestion:
     def forbid_congestion(self) -> None:
         """Price overloading and sharing above any tree that does without."""
         prohibitive = max(self.loads) * len(self._heads)
+        # Loads are whole, so no overload is then a mere fraction, at a fraction of that price.
+        self.capacity = float(np.floor(self.capacity))
         self._overload[:] = prohibitive
         self._history[:] = prohibitive if self.has_channels else 0
 

@@ -131,6 +131,13 @@ def test_scattered_layouts_route_legally_and_repeatably(method):
         assert routing == route(ctg, layout, chip, method, seed=2**64 - 1)
 
 
+def test_shortening_brings_no_overload_back_however_slight():
+    nets = [(1, [2], 1000), (0, [3], 1000), (4, [5], 1), (6, [5], 1)]
+    ctg, chip = make_ctg([1] * 7, nets), chip_of("4x3")
+    layout = layout_of(ctg, 4, 3, [(x, 0) for x in range(4)] + [(x, 2) for x in range(3)])
+    assert check(ctg, chip, layout, route(ctg, layout, chip, capacity=1999.99)).peak_load == 1000
+
+
 def long_trees():
     """Return 40 nets that each reach 100 tiles all over the mesh, with a chip and a layout."""
     rng = random.Random(0)
