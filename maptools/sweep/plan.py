@@ -31,7 +31,7 @@ AXES = (
 )
 _FILES, _IMAGE_KEYS = ("calibration", "data", "classes"), ("image_size", "mean", "std")
 _SWITCHES = "analog", "against"
-_KEYS = ("models", *AXES, "seed", "set", "age", "input_shapes", *_FILES, *_IMAGE_KEYS, *_SWITCHES)
+KEYS = ("models", *AXES, "seed", "set", "age", "input_shapes", *_FILES, *_IMAGE_KEYS, *_SWITCHES)
 _SYNONYMS = {"model": "models", "xbars": "xbar", "seeds": "seed"}
 _SYNONYMS |= {"crossbar": "xbar", "crossbars": "xbar", "inputshape": "input_shapes", "ages": "age"}
 
@@ -137,14 +137,14 @@ def make_plan(file: StrPath | None, given: Mapping[str, Any]) -> Plan:
 
 
 def _checked(keys: Mapping[str, Any], folder: Path, plan: Plan) -> dict[str, Any]:
-    names = {squeeze(key): key for key in _KEYS} | _SYNONYMS
+    names = {squeeze(key): key for key in KEYS} | _SYNONYMS
     table: dict[str, Any] = {}
     for spelt, value in keys.items():
         key = names.get(squeeze(spelt))
         if key == "chips" and value is not None and not all(map(_is_count, _values(key, value))):
             key = "chip"  # as in release 1.0, where it was only the plural
         if key is None:
-            raise OptionError(f"unknown key {spelt!r}; {suggest(spelt, _KEYS)}", spelt)
+            raise OptionError(f"unknown key {spelt!r}; {suggest(spelt, KEYS)}", spelt)
         if key in table:
             raise OptionError(f"the key {key!r} appears twice", key)
         if value is None:

@@ -10,7 +10,9 @@ import maptools
 from maptools import client, core
 from maptools.cli.app import group
 from maptools.core import errors
+from maptools.export import request
 from maptools.pipeline.options import CompileKeywords
+from maptools.sweep import plan
 from maptools_server.main import command as server_command
 
 STAGES = [
@@ -34,6 +36,8 @@ def public_api():
         function = getattr(importlib.import_module(f"maptools.{module}"), name)
         yield from _described(f"maptools.{stage}", function)
     yield from (f"maptools.compile({keyword}=)" for keyword in CompileKeywords.__annotations__)
+    yield from (f"maptools.sweep({key}=)" for key in plan.KEYS)
+    yield from (f"$ maptools export --parts {part}" for part in request.PARTS)
     for name, error in inspect.getmembers(errors, inspect.isclass):
         if issubclass(error, errors.MaptoolsError):
             yield f"maptools.core.errors.{name} {error.reason}"

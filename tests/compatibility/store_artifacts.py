@@ -44,6 +44,7 @@ def store(folder, replicate):
     maptools.compile(whole, stop_after="place").save(folder / "partial.pb")
     quantized = maptools.compile(whole, quantize=8, calibration=inputs)
     quantized.save(folder / "quantized.pb")
+    quantized.save(folder / "quantized.txtpb")
     np.savez(folder / "quantized-outputs.npz", **maptools.run(quantized, inputs))
     store_unsigned(folder, whole, inputs)
     store_arrays(folder, whole, inputs)
@@ -82,10 +83,11 @@ def store_bring_up(folder, quantized):
 
 
 def store_other_models(folder):
-    """A product over tokens on tiles, and a model that brings its own scales."""
+    """A product over tokens, a model with its own scales, and one with a host segment."""
     m = Model(seed=1)
     tokens = m.build(m.op("Relu", m.op("MatMul", m.input([1, 5, 6]), m.random(6, 4))))
-    for name, model in {"tokens": tokens, "qdq": onnx.load(EDGE / "qdq_int8.onnx")}.items():
+    qdq, hosted = onnx.load(EDGE / "qdq_int8.onnx"), onnx.load(PLAIN[0])
+    for name, model in {"tokens": tokens, "qdq": qdq, "hosted": hosted}.items():
         inputs, _ = reference(model.SerializeToString())
         artifact = maptools.compile(model, fc="device", quantize=8, calibration=inputs)
         artifact.save(folder / f"{name}.pb")

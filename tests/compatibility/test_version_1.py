@@ -15,7 +15,7 @@ from tests.sim.subjects import with_errors
 
 V1, V1_1 = Path(__file__).parent / "v1", Path(__file__).parent / "v1.1"
 RELEASES = [V1, V1_1]
-OWN_INPUTS = {"tokens.pb": "tokens-inputs", "qdq.pb": "qdq-inputs"}
+OWN_INPUTS = {f"{name}.pb": f"{name}-inputs" for name in ("tokens", "qdq", "hosted")}
 each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
 
 
@@ -37,6 +37,8 @@ def arrays(release, name):
         (V1_1, "stripped.pb", "quantized-outputs"),
         (V1_1, "tokens.pb", "tokens-outputs"),
         (V1_1, "qdq.pb", "qdq-outputs"),
+        (V1_1, "hosted.pb", "hosted-outputs"),
+        (V1_1, "quantized.txtpb", "quantized-outputs"),
         (V1_1, "quantized.pb", "quantized-outputs"),
         (V1_1, "unsigned.pb", "unsigned-outputs"),
         (V1_1, "chips.pb", "quantized-outputs"),
@@ -159,12 +161,25 @@ def test_stored_settings_files_of_1_1_open():
     assert len(list(make_plan(V1_1 / "sweep.toml", {}).points())) == 32
 
 
-def test_a_sweep_s_columns_of_1_0_keep_their_places(tmp_path):
+def test_a_sweep_s_columns_keep_their_places(tmp_path):
     model, data = DIGITS / "digits.onnx", DIGITS / "test.npz"
     maptools.sweep(tmp_path / "out.csv", models=[str(model)], data=str(data), jobs=1)
     header = (tmp_path / "out.csv").read_text().splitlines()[0].split(",")
     figures = header[header.index("tiles") :]
     assert figures[19:24] == ["buffer_values", "top1", "top5", "warnings", "reason"]
+    released = (V1_1 / "sweep-columns.txt").read_text().split()
+    assert header[: len(released)] == released
+
+
+def test_the_fields_of_an_export_keep_their_places(tmp_path):
+    maptools.export(V1_1 / "artifacts/quantized.pb", tmp_path / "out", parts=["routers", "tiles"])
+    [layout] = (tmp_path / "out").rglob("maptools_layout.vh")
+    stored, found = (
+        {line for line in path.read_text().splitlines() if "MT_" in line}
+        for path in (V1_1 / layout.name, layout)
+    )
+    assert len(stored) > 100
+    assert stored <= found
 
 
 def test_public_names_arguments_and_flags_are_the_listed_ones():

@@ -9,6 +9,7 @@ import pytest
 import maptools
 from maptools.v1.graph_pb2 import BRIDGE_DIRECTION_TO_DEVICE
 from maptools.v1.mapping_pb2 import Mapping
+from tests.compatibility.test_version_1 import V1_1
 from tests.networks import ROOT, network
 from tests.onnx_models import reference
 from tests.runtimes.builds import call
@@ -78,4 +79,5 @@ def test_the_manuals_code_compiles(tmp_path):
     folders = SOURCE / "include", SOURCE / "example", firmware().parent / "loader/generated"
     flags = "-std=c99", "-pedantic", "-Wall", "-Werror", *(f"-I{folder}" for folder in folders)
     call("arm-none-eabi-gcc", *flags, "-c", "manual.c", cwd=tmp_path)
+    call("arm-none-eabi-gcc", *flags, "-c", *(V1_1 / "programs").glob("*.c"), cwd=tmp_path)
     assert "mtl_open" in call("arm-none-eabi-nm", tmp_path / "manual.o").stdout

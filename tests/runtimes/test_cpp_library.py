@@ -6,11 +6,13 @@ import shutil
 import pytest
 
 import maptools
+from tests.compatibility.test_version_1 import V1_1
 from tests.networks import DIGITS, ROOT
 from tests.runtimes.builds import call, documented
 from tests.runtimes.vectors import ADC_VECTORS, FOLDER, UNSOUND, artifact_path, each, each_refusal
 
 pytestmark = pytest.mark.runtimes
+RELEASED = sorted((V1_1 / "programs").glob("*.cc"))
 CASES = [
     "accessors",
     "from_bytes",
@@ -44,6 +46,9 @@ def test_a_project_outside_links_the_installed_library(cpp, tmp_path):
     (project / "main.cc").write_text(documented("cpp"))
     with (project / "CMakeLists.txt").open("a") as lists:
         lists.write(documented("cmake"))
+        for source in RELEASED:
+            lists.write(f'add_executable({source.stem} "{source}")\n')
+            lists.write(f"target_link_libraries({source.stem} PRIVATE maptools::runtime)\n")
     call("cmake", "-S", project, "-B", project / "build", f"-DCMAKE_PREFIX_PATH={prefix}")
     call("cmake", "--build", project / "build")
 
@@ -52,7 +57,9 @@ def test_a_project_outside_links_the_installed_library(cpp, tmp_path):
     steps = list(dict.fromkeys(line.split()[0] for line in lines))
     assert steps == ["reset", "tile", "router", "crossbar", "send", "receive"]
     tiles = maptools.load(artifact_path("residual")).summary.tiles
-    assert sum(line.startswith("crossbar") for line in lines) == tiles
+    for program in ("logging_driver", "driver", "driver_of_1_0"):
+        shown = call(project / "build" / program, artifact_path("residual")).stdout
+        assert shown.count("\ncrossbar") == tiles
     assert call(project / "build/app", artifact_path("single_tile")).stdout.endswith(
         ": 360 bytes\n"
     )

@@ -11,6 +11,7 @@ import trustme
 import maptools
 from maptools.v1.mapping_pb2 import Mapping
 from maptools.v1.options_pb2 import STAGE_PLACE
+from tests.compatibility.test_version_1 import V1_1
 from tests.mutation import byte_mutants, field_mutants
 from tests.networks import DIGITS
 from tests.runtimes.builds import call, documented
@@ -124,14 +125,19 @@ def test_the_client(typescript, tmp_path):
     assert "# pass 9\n" in done.stdout
 
 
-def test_a_project_outside_uses_the_packed_package(typescript, tmp_path):
+@pytest.mark.parametrize(
+    "program",
+    [documented("ts"), (V1_1 / "programs/client.mts").read_text()],
+    ids=["documented", "released"],
+)
+def test_a_project_outside_uses_the_packed_package(typescript, tmp_path, program):
     packed = call("npm", "pack", "--ignore-scripts", "--pack-destination", tmp_path, cwd=typescript)
     modules = tmp_path / "node_modules"
     shutil.unpack_archive(tmp_path / packed.stdout.split()[-1], modules, filter="data")
     (modules / "package").rename(modules / "maptools-cim")
     for scope in ("@bufbuild", "@connectrpc", "@types"):
         (modules / scope).symlink_to(typescript / "node_modules" / scope)
-    (tmp_path / "main.mts").write_text(documented("ts"))
+    (tmp_path / "main.mts").write_text(program)
     compiler = typescript / "node_modules/.bin/tsc"
     call(compiler, "--strict", "--skipLibCheck", "--module", "nodenext", "main.mts", cwd=tmp_path)
     with running_server(tmp_path / "data") as server:
