@@ -91,17 +91,21 @@ class Congestion:
         """Reroute these nets in turn, but long trees on different channels at once."""
         batch: _Batch = {}
         for index in indices:
-            if batch and not self._can_join(batch, index):
+            if not (channels := self._channels_beside(batch, index)):
                 self._reroute_batch(batch, tries)
-                batch = {}
-            batch[index] = self._promising_channels(index)
+                batch, channels = {}, self._promising_channels(index)
+            batch[index] = channels
         self._reroute_batch(batch, tries)
 
-    def _can_join(self, batch: _Batch, index: int) -> bool:
-        if len(batch) == _MOST_AT_ONCE or not all(map(self._is_long, (*batch, index))):
-            return False
+    def _channels_beside(self, batch: _Batch, index: int) -> list[int]:
+        """Return the channels that a net would search, or none if it cannot join the batch."""
+        if not 0 < len(batch) < _MOST_AT_ONCE or not all(map(self._is_long, (*batch, index))):
+            return []
         taken = {channel for other in batch for channel in (self.channels[other], *batch[other])}
-        return taken.isdisjoint((self.channels[index], *self._promising_channels(index)))
+        if self.channels[index] in taken:
+            return []
+        channels = self._promising_channels(index)
+        return channels if taken.isdisjoint(channels) else []
 
     def _reroute_batch(self, batch: _Batch, tries: int, crowding: float = 0.0) -> None:
         for index in batch:
@@ -160,9 +164,9 @@ class Congestion:
         if not self.has_channels:
             return [own]
         used = self._used(index)
-        users = self._users[:, used]
+        users = self._users.take(used, axis=1)
         users[own] -= 1
-        history = (users * self._history[:, used]).sum(1)
+        history = (users * self._history.take(used, axis=1)).sum(1)
         if self._is_long(index):
             # Most of it will stay, so its cost as it is tells the best channel.
             return [int(history.argmin())]

@@ -39,7 +39,7 @@ class Search(NamedTuple):
     # A node's distance and entry count only while its mark equals the last one, which is no node's.
     marks: NDArray[np.int64]
     distances: Floats
-    # The distance, and the least that it then costs to reach the box around the targets.
+    # By place in the heap: the distance, and the least cost from there to the targets' box.
     keys: Floats
     entries: Ints
     wanted: NDArray[np.bool_]
@@ -101,12 +101,13 @@ def improve_tree(
 @helper
 def _link_cost(costs: LinkCosts, load: float, link: int) -> float:
     carried = costs.loads[link]
-    over = min(max(carried + load - costs.capacity, 0.0), load)
-    return float(
-        load * (1 + costs.crowding * carried)
-        + over * costs.overload[link]
-        + costs.users[link] * costs.history[link]
-    )
+    cost = load * (1 + costs.crowding * carried)
+    # Most links are free, and on a large mesh it is slow to fetch their prices.
+    if carried + load > costs.capacity:
+        cost += min(carried + load - costs.capacity, load) * costs.overload[link]
+    if costs.users[link]:
+        cost += costs.users[link] * costs.history[link]
+    return float(cost)
 
 
 @helper
@@ -153,12 +154,15 @@ def _grow(
             continue
         for link in range(4 * node, 4 * node + 4):
             there = heads[link]
-            if there >= 0:
-                cost = _link_cost(costs, load, link)
-                if noise:
-                    spread = _NOISE_ON_OLD_TREE if search.on_old_tree[there] else _NOISE
-                    cost += load * spread * uniform(rng)
-                if marks[there] != marks[-1] or distances[node] + cost < distances[there]:
+            if there < 0:
+                continue
+            cost, known = 0.0, distances[there] if marks[there] == marks[-1] else math.inf
+            if noise:
+                spread = _NOISE_ON_OLD_TREE if search.on_old_tree[there] else _NOISE
+                cost = load * spread * uniform(rng)
+            if distances[node] + load < known:
+                cost += _link_cost(costs, load, link)
+                if distances[node] + cost < known:
                     entries[there] = link
                     queued = _decrease_key(search, queued, there, distances[node] + cost, goal)
     return length
@@ -167,7 +171,7 @@ def _grow(
 @helper
 def _decrease_key(search: Search, queued: int, node: int, distance: float, goal: _Goal) -> int:
     """Lower a node's distance, queueing it if need be. Return the length of the queue."""
-    heap, places = search.heap, search.places
+    heap, places, keys = search.heap, search.places, search.keys
     place = places[node]
     if search.marks[node] != search.marks[-1] or place < 0:
         place = queued
@@ -175,28 +179,25 @@ def _decrease_key(search: Search, queued: int, node: int, distance: float, goal:
     search.marks[node], search.distances[node] = search.marks[-1], distance
     (left, right, top, bottom, load), x, y = goal, search.x[node], search.y[node]
     key = distance + load * (max(left - x, x - right, 0) + max(top - y, y - bottom, 0))
-    search.keys[node] = key
-    while place > 0 and search.keys[heap[(place - 1) >> 1]] > key:
-        heap[place] = heap[(place - 1) >> 1]
-        places[heap[place]] = place
-        place = (place - 1) >> 1
-    heap[place], places[node] = node, place
+    while place > 0 and keys[(place - 1) >> 1] > key:
+        parent = (place - 1) >> 1
+        heap[place], keys[place], places[heap[parent]] = heap[parent], keys[parent], place
+        place = parent
+    heap[place], keys[place], places[node] = node, key, place
     return queued
 
 
 @helper
 def _pop_nearest(search: Search, queued: int) -> int:
     heap, places, keys = search.heap, search.places, search.keys
-    nearest, last, place = heap[0], heap[queued - 1], 0
+    nearest, last, key, place = heap[0], heap[queued - 1], keys[queued - 1], 0
     while 2 * place + 2 < queued:
         child = 2 * place + 1
-        if child + 1 < queued - 1 and keys[heap[child + 1]] < keys[heap[child]]:
-            child += 1
-        if keys[heap[child]] >= keys[last]:
+        child += (child + 1 < queued - 1) & (keys[child + 1] < keys[child])
+        if keys[child] >= key:
             break
-        heap[place] = heap[child]
-        places[heap[place]] = place
+        heap[place], keys[place], places[heap[child]] = heap[child], keys[child], place
         place = child
-    heap[place], places[last] = last, place
+    heap[place], keys[place], places[last] = last, key, place
     places[nearest] = -1
     return int(nearest)
