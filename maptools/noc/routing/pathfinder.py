@@ -20,6 +20,8 @@ _PEAK_WEIGHT = 0.0005
 _ROUNDS = 30
 _REROUTES, _REROUTES_PER_NET = 2_000, 4
 _PATIENCE_OVER_LIMIT = 4
+# No further channel is tried after this many reroutes in all, so that time grows like the mesh.
+_ALL_REROUTES, _ALL_REROUTES_PER_NODE = 40_000, 0.5
 # Costs grow with every round, and must stay finite.
 _MOST_ROUNDS = 1_000
 # Searches for each tree.
@@ -74,6 +76,9 @@ class PathFinder:
         self._rounds = math.ceil(_ROUNDS * math.sqrt(work))
         self._tries = math.ceil(_TRIES * math.sqrt(work))
         self._patience = math.sqrt(work)
+        self._reroutes_left = self._patience * (
+            _ALL_REROUTES + _ALL_REROUTES_PER_NODE * mesh.node_count
+        )
         self._step = 0
 
     def run(self) -> Solution:
@@ -128,6 +133,8 @@ class PathFinder:
             # Far above the fewest, channels are easy to save, and each step costs a negotiation.
             stride = min(stride, max((best.channel_count - max(fewest, _FEW_CHANNELS)) * 2 // 3, 1))
             count, is_over = best.channel_count - stride, best.channel_count > self._limit
+            if self._reroutes_left <= 0 and not is_over:
+                break
             channels = [
                 channel if channel < count else index % count
                 for index, channel in enumerate(best.channels)
@@ -144,7 +151,7 @@ class PathFinder:
     def _negotiate(self, patience: int = 1) -> bool:
         """Raise costs and reroute until nothing is overloaded or shared. Tell if that came."""
         congestion = self._congestion
-        fewest, stalled, reroutes = math.inf, 0, 0.0
+        fewest, stalled, at_start = math.inf, 0, self._reroutes_left
         all_once = congestion.work_of_a_round()
         budget = self._patience * patience * (_REROUTES + _REROUTES_PER_NET * all_once)
         for _ in range(_MOST_ROUNDS):
@@ -155,10 +162,10 @@ class PathFinder:
                 return True
             stalled = 0 if len(congested) < fewest else stalled + 1
             fewest = min(fewest, len(congested))
-            if stalled > self._rounds * patience or reroutes > budget:
+            if stalled > self._rounds * patience or at_start - self._reroutes_left > budget:
                 return False
             self._progress("routing", self._step, _STEPS)
-            reroutes += sum(map(congestion.search_work, congested))
+            self._reroutes_left -= sum(map(congestion.search_work, congested))
             congestion.reroute_congested(congested, _TRIES_IN_CONFLICT)
         return False
 

@@ -6,7 +6,7 @@ import pytest
 from maptools.core import DLEMethod, DREMethod
 from maptools.core.errors import FitError
 from maptools.noc import place, route
-from maptools.noc.routing import congestion
+from maptools.noc.routing import congestion, pathfinder
 from tests.noc.cases import check, chip_of, edges_of, faulty_chip, layout_of, make_ctg, random_ctg
 
 SEARCHING = DREMethod.OCR, DREMethod.NEGOTIATED
@@ -156,6 +156,16 @@ def test_long_trees_share_few_channels_and_any_number_of_cores_finds_the_same(mo
     coloured = check(ctg, chip, layout, route(ctg, layout, chip, DREMethod.OCR))
     assert summary.virtual_channels <= coloured.virtual_channels / 4
     assert summary.hop_load < 1.1 * coloured.hop_load
+
+
+def test_only_a_limit_on_channels_outlasts_the_budget_of_reroutes(monkeypatch):
+    ctg, chip, layout = long_trees()
+    fewest = check(ctg, chip, layout, route(ctg, layout, chip)).virtual_channels
+    monkeypatch.setattr(pathfinder, "_ALL_REROUTES", 1)
+    monkeypatch.setattr(pathfinder, "_ALL_REROUTES_PER_NODE", 0)
+    assert check(ctg, chip, layout, route(ctg, layout, chip)).virtual_channels > fewest + 1
+    chip.virtual_channels = fewest + 1
+    assert check(ctg, chip, layout, route(ctg, layout, chip)).virtual_channels == fewest + 1
 
 
 def test_progress_can_cancel():
