@@ -76,10 +76,7 @@ class PathFinder:
         self._rounds = math.ceil(_ROUNDS * math.sqrt(work))
         self._tries = math.ceil(_TRIES * math.sqrt(work))
         self._patience = math.sqrt(work)
-        self._reroutes_left = self._patience * (
-            _ALL_REROUTES + _ALL_REROUTES_PER_NODE * mesh.node_count
-        )
-        self._step = 0
+        self._step, self._reroutes = 0, 0.0
 
     def run(self) -> Solution:
         """Return the best routes found. They may exceed the limit on channels."""
@@ -128,12 +125,13 @@ class PathFinder:
     def _drop_channels(self, best: Solution, capacity: float) -> Solution:
         self._step = 2
         fewest, stride = self._congestion.fewest_channels(), best.channel_count
-        failures = 0
+        budget = self._patience * (_ALL_REROUTES + _ALL_REROUTES_PER_NODE * self._mesh.node_count)
+        failures, at_start = 0, self._reroutes
         while best.channel_count > fewest and stride and failures < _FAILED_STRIDES:
             # Far above the fewest, channels are easy to save, and each step costs a negotiation.
             stride = min(stride, max((best.channel_count - max(fewest, _FEW_CHANNELS)) * 2 // 3, 1))
             count, is_over = best.channel_count - stride, best.channel_count > self._limit
-            if self._reroutes_left <= 0 and not is_over:
+            if self._reroutes - at_start >= budget and not is_over:
                 break
             channels = [
                 channel if channel < count else index % count
@@ -151,7 +149,7 @@ class PathFinder:
     def _negotiate(self, patience: int = 1) -> bool:
         """Raise costs and reroute until nothing is overloaded or shared. Tell if that came."""
         congestion = self._congestion
-        fewest, stalled, at_start = math.inf, 0, self._reroutes_left
+        fewest, stalled, at_start = math.inf, 0, self._reroutes
         all_once = congestion.work_of_a_round()
         budget = self._patience * patience * (_REROUTES + _REROUTES_PER_NET * all_once)
         for _ in range(_MOST_ROUNDS):
@@ -162,10 +160,10 @@ class PathFinder:
                 return True
             stalled = 0 if len(congested) < fewest else stalled + 1
             fewest = min(fewest, len(congested))
-            if stalled > self._rounds * patience or at_start - self._reroutes_left > budget:
+            if stalled > self._rounds * patience or self._reroutes - at_start > budget:
                 return False
             self._progress("routing", self._step, _STEPS)
-            self._reroutes_left -= sum(map(congestion.search_work, congested))
+            self._reroutes += sum(map(congestion.search_work, congested))
             congestion.reroute_congested(congested, _TRIES_IN_CONFLICT)
         return False
 
