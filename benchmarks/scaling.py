@@ -57,16 +57,18 @@ def beside(checkout):
 
 def by_stage(xbar):
     names, seconds = [*(row.name for row in STAGES), "verify"], Counter()
+    names, model = names[names.index("tile") :], network("vgg16")
 
     def clock(task, done, total):
         if task in names and total == 1:
             seconds[task] += time.process_time() * (1 if done else -1)
 
-    summary = maptools.compile(network("vgg16"), xbar=xbar, fc="device", progress=clock).summary
+    start = time.process_time()
+    summary = maptools.compile(model, xbar=xbar, fc="device", progress=clock).summary
     return {
         "Tiles": f"{summary.tiles:,}",
-        **{name: f"{seconds[name]:.1f}" for name in names[names.index("tile") :] if seconds[name]},
-        "All": f"{seconds.total():.0f}",
+        **{name: f"{seconds[name]:.1f}" for name in names if seconds[name]},
+        "All": f"{time.process_time() - start:.0f}",
         "GB": f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.1f}",
         "hop_load ÷ bound": f"{summary.hop_load / summary.hop_load_bound:.2f}",
         "Channels": str(summary.virtual_channels),
