@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from itertools import dropwhile
 from pathlib import Path
 
 import maptools
@@ -28,6 +29,7 @@ CASES = [
 ROUNDS = 3
 # For vgg16 with its Gemms on tiles.
 CROSSBARS = "147x96", "49x32"
+TIMED = [*dropwhile(lambda name: name != "tile", (row.name for row in STAGES)), "verify"]
 
 
 def command(checkout, name, flags):
@@ -39,13 +41,18 @@ def command(checkout, name, flags):
         return sum(os.times()[2:4]) - sum(before[2:4]), maptools.load(output).summary
 
 
+def typical(runs):
+    """Return the median of the seconds, and the summary, which is the same each time."""
+    seconds, summaries = zip(*runs, strict=True)
+    return statistics.median(seconds), summaries[0]
+
+
 def beside(checkout):
     for folder in (checkout, ROOT):  # builds the kernels
         command(folder, "resnet18", "--xbar 128x128 --fc device --effort low")
     for name, flags in CASES:
-        runs = [command(folder, name, flags) for folder in (checkout, ROOT) * ROUNDS]
-        seconds, (old, new, *_) = zip(*runs, strict=True)
-        then, now = statistics.median(seconds[::2]), statistics.median(seconds[1::2])
+        rounds = [[command(at, name, flags) for at in (checkout, ROOT)] for _ in range(ROUNDS)]
+        (then, old), (now, new) = map(typical, zip(*rounds, strict=True))
         yield [
             f"{name} `{flags}`" if flags else name,
             f"{new.tiles:,}",
@@ -56,18 +63,17 @@ def beside(checkout):
 
 
 def by_stage(xbar):
-    names, seconds = [*(row.name for row in STAGES), "verify"], Counter()
-    names, model = names[names.index("tile") :], network("vgg16")
+    model, seconds = network("vgg16"), Counter()
 
     def clock(task, done, total):
-        if task in names and total == 1:
+        if task in TIMED and total == 1:
             seconds[task] += time.process_time() * (1 if done else -1)
 
     start = time.process_time()
     summary = maptools.compile(model, xbar=xbar, fc="device", progress=clock).summary
     return {
         "Tiles": f"{summary.tiles:,}",
-        **{name: f"{seconds[name]:.1f}" for name in names if seconds[name]},
+        **{name: f"{seconds[name]:.1f}" for name in TIMED if seconds[name]},
         "All": f"{time.process_time() - start:.0f}",
         "GB": f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.1f}",
         "hop_load ÷ bound": f"{summary.hop_load / summary.hop_load_bound:.2f}",
